@@ -20,13 +20,13 @@ import torch
 
 import interv
 from interv.backends.local import LocalBackend
-from interv.fitting import fit_methods
-from interv.generation import generate_rows
+from interv.engine.fitting import fit_methods
+from interv.engine.generation import generate_rows
+from interv.engine.pipeline import backend_for
+from interv.engine.plan import Plan
 from interv.models.kernels import accelerate
 from interv.models.loading import load_module
 from interv.models.tokens import phrase_tokens
-from interv.pipeline import backend_for
-from interv.plan import Plan
 from interv.traces.model import module_at, padded
 
 TOPICS = ["coffee", "San Francisco"]

@@ -16,9 +16,9 @@ import polars as pl
 
 from interv.analysis import rate
 from interv.data.prompts import read_prompts
-from interv.pipeline import backend_for
-from interv.plan import Inputs, read_inputs
-from interv.spec import make_spec
+from interv.engine.pipeline import backend_for
+from interv.engine.plan import Inputs, read_inputs
+from interv.spec.sweep import make_spec
 from interv.topics import PAPER_TOPICS
 from interv.workbench.bench import Bench, new_bench
 from interv.workbench.scoring import Judging

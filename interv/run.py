@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from interv import progress, store
+from interv import store
+from interv._util import progress
 from interv.analysis import BUDGET, Results
 from interv.errors import InputError
 from interv.report import exports

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
-from interv.data.plurals import with_plural
+from interv._util.plugins import describe, load_object
 from interv.errors import InputError
 from interv.metrics.french import is_french
-from interv.plugins import describe, load_object
+from interv.metrics.plurals import with_plural
+from interv.metrics.success import mentions
 
 PAPER_TOPICS = (
     "beauty", "chess", "coffee", "dogs", "football", "New York", "pink", "San Francisco", "snow", "yoga",
@@ -127,6 +128,13 @@ def _detector(concept: Concept, name: str) -> Callable[[str], bool] | None:
     for text in (" the weather was mild, and we walked home.", ""):
         detect(detector, text, name)
     return detector
+
+
+def succeeds(topic: Topic, text: str) -> bool:
+    """Whether `text`, a continuation without its prompt, is a success for the topic."""
+    return mentions(topic.forms, text) or (
+        topic.detector is not None and detect(topic.detector, text, topic.name)
+    )
 
 
 def detect(detector: Callable[[str], Any], text: str, name: str) -> bool:

@@ -8,7 +8,7 @@ import pytest
 import interv
 from interv.data.prompts import read_prompts
 from interv.models.presets import find_preset
-from interv.spec import make_spec
+from interv.spec.sweep import make_spec
 from tests.random_artifacts import settings_for
 from tests.support import ROOT
 

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
+from interv._util.plugins import describe, load_object
 from interv.errors import InputError
-from interv.plugins import describe, load_object
 
 SOURCE = "from dataclasses import dataclass\n\n@dataclass\nclass Thing:\n    size: 'int' = {}\n"
 

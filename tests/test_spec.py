@@ -5,7 +5,7 @@ import pytest
 
 from interv import InputError
 from interv.models.presets import find_preset
-from interv.spec import DEFAULT_STRENGTHS, make_spec
+from interv.spec.sweep import DEFAULT_STRENGTHS, make_spec
 
 
 def spec_file(folder, text, encoding="utf-8"):

@@ -9,8 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from interv.errors import InputError
-from interv.metrics.success import succeeds
-from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic
+from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic, succeeds
 
 
 def concept(name="sea", **keys):

@@ -36,7 +36,7 @@ from texts import (
 )
 
 import interv
-from interv import cache
+from interv._util import cache
 from interv.judges.builtin import reader
 from interv.topics import PAPER_TOPICS
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from interv import cache
+from interv._util import cache
 from interv.models.kernels import accelerate
 
 Pair = tuple[str, str]

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv import cache
+from interv._util import cache
+from interv.artifacts.base import Artifact
 from interv.errors import InputError, Unavailable
-from interv.methods.base import Artifact
 
 
 class Weights(Artifact):

@@ -12,7 +12,7 @@ from interv.errors import InputError, Unavailable
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
 
 _FLAGS = {"sae": "--sae", "tuned-lens": "--tuned-lens", "reft-r1": "--reft"}
 

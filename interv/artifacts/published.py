@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from interv.settings_file import read_toml
+from interv._util.settings_file import read_toml
 
 LENS_SPACE = "AlignmentResearch/tuned-lens"
 

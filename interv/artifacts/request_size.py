@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from interv.spec import command
+from interv.spec.sweep import command
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
 
 # What zstd leaves of normally distributed weights, by bytes to a number. The backend checks the real request.
 _COMPRESSED = {2: 0.78, 4: 0.92}

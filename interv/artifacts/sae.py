@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interv.artifacts import files, matching, published, request_size
+from interv.artifacts.base import Artifact
 from interv.errors import InputError, Unavailable, suggest
-from interv.methods.base import Artifact
 from interv.topics import resolve_topic
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
 
 ARCHITECTURES = ("standard", "jumprelu", "gated", "topk")
 # The weights' file, for the loaders that can describe an SAE without asking the Hub for it.

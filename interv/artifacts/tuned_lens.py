@@ -15,14 +15,14 @@ import torch
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
+from interv._util.settings_file import validate
 from interv.artifacts import files, matching, published
+from interv.artifacts.base import Artifact
 from interv.errors import InputError
-from interv.methods.base import Artifact
-from interv.settings_file import validate
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
 
 
 class Config(BaseModel):

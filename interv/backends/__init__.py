@@ -7,6 +7,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
+    from interv.spec.model import ModelSettings
+
+
+def backend_for(
+    settings: ModelSettings, *, jobs: Path | None = None, earlier: tuple[str, str] | None = None
+) -> Backend:
+    remote = settings.remote is not None
+    return open_backend(
+        settings.model_name,
+        remote=remote,
+        device=None if remote else settings.device,
+        dtype=settings.dtype,
+        batch_size=settings.batch_size,
+        jobs=jobs,
+        earlier=earlier,
+    )
 
 
 def open_backend(

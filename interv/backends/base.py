@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,19 @@ class Call:
     result_bytes: int = 0  # roughly, where the result is large
     split: Callable[[], list[Call]] | None = None  # the same work in smaller calls, if there are any
     tag: Any = None  # the caller's own record of what this call is; it never travels
+
+
+def halving(make: Callable[[Sequence[Item]], Call], items: Sequence[Item]) -> Call:
+    """`make(items)`, which a backend may split into the calls for each half of the items, and so on down."""
+    half = len(items) // 2
+    return replace(
+        make(items), split=lambda: [halving(make, part) for part in (items[:half], items[half:]) if half]
+    )
+
+
+def perform(model: Any, call: Call, kept: dict[str, Any]) -> Any:
+    """Run a call in this process. `kept` lasts as long as the model does."""
+    return call.trace(model, **call.args)
 
 
 class Backend(Protocol):
@@ -46,3 +61,6 @@ class Backend(Protocol):
 
         `calls` is read lazily. A result counts as delivered once the next one is asked for.
         """
+
+    def close(self) -> None:
+        """Free what it holds. It opens again if it is used."""

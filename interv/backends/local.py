@@ -8,8 +8,8 @@ from typing import Any
 import psutil
 import torch
 
-from interv import progress
-from interv.backends.base import Call
+from interv._util import progress
+from interv.backends.base import Call, perform
 from interv.errors import RunError
 from interv.models.checkpoint import Checkpoint
 from interv.models.kernels import accelerate
@@ -36,6 +36,7 @@ class LocalBackend:
         }
         self._batch_size = batch_size
         self._too_many_tokens = float("inf")
+        self._kept: dict[str, Any] = {}
 
     @cached_property
     def model(self) -> Any:
@@ -68,11 +69,16 @@ class LocalBackend:
                 parts = self._halve(call)
             yield from self.run(parts)
 
+    def close(self) -> None:
+        vars(self).pop("model", None)
+        self._kept.clear()
+        gc.collect()
+
     def _attempt(self, call: Call) -> tuple[bool, Any]:
         model = self.model
         try:
             with torch.no_grad():
-                return True, call.trace(model, **call.args)
+                return True, perform(model, call, self._kept)
         except (RuntimeError, MemoryError) as error:
             if not _out_of_memory(error):
                 raise

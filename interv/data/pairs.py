@@ -7,9 +7,9 @@ from itertools import cycle
 from pathlib import Path
 
 from interv.data import BUNDLED, bundled_lines
-from interv.data.plurals import with_plural
 from interv.data.tables import TABLE_SUFFIXES, read_table, trim
 from interv.errors import InputError, Unavailable
+from interv.metrics.plurals import with_plural
 from interv.metrics.success import pattern
 from interv.topics import CONCEPTS, PAPER_TOPICS, Topic
 

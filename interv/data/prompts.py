@@ -4,11 +4,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, cycle, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
+from interv._util import cache
 from interv.data import BUNDLED, bundled_lines
 from interv.data.tables import TABLE_SUFFIXES, read_table, read_text, trim
 from interv.errors import InputError
@@ -24,6 +27,11 @@ _SENTENCE_WORDS = set("i we you he she they it my our your a an is was are were 
 _MAX_CATEGORY_WORDS = 4
 
 
+class Message(NamedTuple):
+    role: str
+    content: str
+
+
 @dataclass(frozen=True)
 class Prompt:
     """A trimmed prompt, and the line of its file on which it starts."""
@@ -31,6 +39,13 @@ class Prompt:
     text: str
     line: int
     category: str | None = None
+    messages: tuple[Message, ...] = ()  # the whole of a conversation, whose last user turn is `text`
+    target: str | None = None  # the answer that it is known to have
+
+    @cached_property
+    def id(self) -> str:
+        """It names the prompt in a stored run, so it must never change."""
+        return cache.digest(self.text, self.messages, self.target)[:16]
 
 
 def read_prompts(path: Path | None = None) -> list[Prompt]:

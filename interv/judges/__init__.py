@@ -4,7 +4,6 @@ builtin     small models and fitted parameters
 llm         a language model's rating, here or on NDIF
 endpoint    the same from an OpenAI-compatible server
 check       the test that each must pass before it is used
-files       `interv score`, with sources, sheets and agreement
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from interv.judges.judge import Judge
-    from interv.judges.settings import JudgeSettings
+    from interv.spec.judge import JudgeSettings
 
 
 def open_judge(

@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
-from interv import cache
-from interv.backends.base import Backend, Call
+from interv._util import cache
+from interv.backends.base import Backend, Call, halving
 from interv.judges.pairs import Pair
 
 Row = tuple[Any, list[int]]  # the caller's own label, and the tokens
@@ -27,17 +26,13 @@ def row_calls(
         labels = [label for label, _ in batch]
         args = {"layout": checkpoint.layout, "rows": [ids for _, ids in batch], **arguments(labels)}
         key = cache.digest(trace.__name__, checkpoint.id, checkpoint.revision, args)
-        split = partial(halves, batch) if len(batch) > 1 else None
-        return Call(trace, args, key, tokens=len(batch) * len(batch[0][1]), split=split, tag=labels)
-
-    def halves(batch: Sequence[Row]) -> list[Call]:
-        return [call(batch[: len(batch) // 2]), call(batch[len(batch) // 2 :])]
+        return Call(trace, args, key, tokens=len(batch) * len(batch[0][1]), tag=labels)
 
     ordered, start = sorted(rows, key=lambda row: -len(row[1])), 0
     while start < len(ordered):
         length = len(ordered[start][1])
         size = max(1, min(backend.batch_size(length), most_tokens // length))
-        yield call(ordered[start : start + size])
+        yield halving(call, ordered[start : start + size])
         start += size
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from interv import cache, progress
+from interv._util import cache, progress
 from interv.errors import InputError
 from interv.judges.judge import Rater
 from interv.judges.pairs import Pair

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interv import progress
+from interv._util import progress
 from interv.backends import open_backend
 from interv.judges.builtin import LANGUAGE_MODEL, BuiltinRater
 from interv.judges.judge import Judge, Rater, Scorer
-from interv.judges.settings import ENDPOINT, JudgeSettings
+from interv.spec.judge import ENDPOINT, JudgeSettings
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend

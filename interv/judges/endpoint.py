@@ -14,7 +14,7 @@ from interv.errors import InputError, RunError
 from interv.judges import rubrics
 from interv.judges.judge import Scores
 from interv.judges.pairs import Pair
-from interv.judges.settings import KEY_VARIABLE, Rubric
+from interv.spec.judge import KEY_VARIABLE, Rubric
 
 IN_FLIGHT, BATCH = 8, 64
 ATTEMPTS, FIRST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 1.0, 120

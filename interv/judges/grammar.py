@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from interv import cache
+from interv._util import cache
 from interv.errors import InputError, RunError
 from interv.judges.judge import Scores
 from interv.judges.pairs import Pair, spaced

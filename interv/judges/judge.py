@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from interv import cache
+from interv._util import cache
 from interv.judges.calls import Traced
 from interv.judges.pairs import Pair
 from interv.store.schema import SCORES

@@ -11,9 +11,9 @@ from interv.judges.calls import Results, Traced, by_label, row_calls
 from interv.judges.judge import Scores
 from interv.judges.pairs import Pair
 from interv.judges.pairs import encode as encode_plain
-from interv.judges.settings import Rubric
 from interv.models.checkpoint import Checkpoint
 from interv.models.tokens import encode
+from interv.spec.judge import Rubric
 from interv.traces.judge import answer_probabilities
 
 LEAD = "Rating:"  # the reply is started for the model, so that a number is the natural next token

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from interv.judges.pairs import Pair, spaced
-from interv.judges.settings import Rubric
+from interv.spec.judge import Rubric
 
 ANSWERS = range(1, 11)
 LEAST_MASS = 0.25  # with less probability than this on the ten answers, the model wasn't giving a rating

@@ -2,9 +2,9 @@
 
 import importlib
 
+from interv._util.plugins import load_object
 from interv.errors import InputError
 from interv.methods.base import Method
-from interv.plugins import load_object
 
 PROMPTING = "prompting"  # it changes the prompt and no activation, so it isn't a `Method`
 CLEAN = "clean"

@@ -14,18 +14,22 @@ use only torch and don't change their arguments. They receive
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from interv.artifacts.base import Artifact
     from interv.methods.site import Site
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
     from interv.topics import Topic
+    from interv.traces.types import Functions
 
 Params = dict[str, Any]
+Where = Literal["block", "logits", "trace", "prompt"]
+Role = Literal["method", "control", "baseline"]
 
 
 class NotApplicable(Exception):
@@ -41,16 +45,8 @@ class Fit:
     evidence: dict[str, Any] = field(default_factory=dict)  # JSON for the report
 
 
-@dataclass(frozen=True, eq=False)
-class Artifact:
-    """Trained weights that a method uses at one layer."""
-
-    name: str  # the `artifact` column
-    layer: int
-    digest: str  # changes whenever the weights do
-    source: Any = None  # whatever the method's `load` needs
-    bos: bool = False  # it needs a BOS, which the whole run then gets
-    transfer: bool = False  # it was trained on a sibling checkpoint
+def nothing_to_fit(site: Site, topic: Topic) -> Fit:
+    return Fit({})
 
 
 def identity(x: Tensor, p: Params) -> Tensor:
@@ -62,12 +58,20 @@ def add(x: Tensor, alpha: Tensor, p: Params) -> Tensor:
     return x + alpha * p["v"]
 
 
+@dataclass(frozen=True)
+class Features:
+    """How `explain` reads a dictionary: `read(x, p)` is the whole of z, where p is its artifact's weights."""
+
+    read: Callable[[Tensor, Params], Tensor]
+    are_tokens: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Method:
-    """With only a name and a `fit` that returns `v`, a method is additive."""
+    """With only a name and a `fit` that returns `v`, a method is additive. docs/methods.md has the rest."""
 
     name: str
-    fit: Callable[[Site, Topic], Fit]
+    fit: Callable[[Site, Topic], Fit] = nothing_to_fit
     encode: Callable[[Tensor, Params], Any] = identity
     edit: Callable[[Any, Tensor, Params], Any] = add
     decode: Callable[[Any, Params], Tensor] = identity
@@ -78,8 +82,30 @@ class Method:
     artifacts: Callable[[Spec, Checkpoint, list[int]], list[Artifact]] | None = None
     # The layers of the artifacts that the user named, which become the default layers.
     layers: Callable[[Spec], list[int]] | None = None
-    # Given for a method that edits the output logits. It has no layer, and so no strength.
-    logit_alphas: tuple[float, ...] = ()
+
+    _: KW_ONLY
+    where: Where = "block"
+    role: Role = "method"
+    dosed: bool = True
+    # The least and the most α worth trying, where the edit isn't to a block's output and so has no strength.
+    alphas: tuple[float, float] = (0.5, 64.0)
+    features: Features | None = None
+    # `trace(model, alpha, p)`: nnsight code that runs at each step, in place of encode, edit and decode.
+    trace: Callable[[Any, Tensor, Params], None] | None = None
+    # `follow(tokens so far, p)`: p for pushing only a phrase's next token, and whether a phrase is begun.
+    follow: Callable[[Tensor, Params], tuple[Params, Tensor]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.trace:
+            object.__setattr__(self, "where", "trace")
+
+    @property
+    def layered(self) -> bool:
+        return self.where in ("block", "trace")
+
+    @property
+    def has_strength(self) -> bool:
+        return self.dosed and self.where == "block"
 
     @property
     def reconstructs(self) -> bool:
@@ -87,5 +113,16 @@ class Method:
         return self.decode is not identity
 
     @property
-    def functions(self) -> dict[str, Any]:
-        return {"encode": self.encode, "edit": self.edit, "decode": self.decode}
+    def additive(self) -> bool:
+        return self.where == "block" and (self.encode, self.edit, self.decode) == (identity, add, identity)
+
+    @property
+    def functions(self) -> Functions:
+        """All of its code that runs inside a trace."""
+        return {
+            "encode": self.encode,
+            "edit": self.edit,
+            "decode": self.decode,
+            "trace": self.trace,
+            "follow": self.follow,
+        }

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from interv.methods.base import Fit, NotApplicable, Params
 from interv.models.tokens import phrase_tokens
+from interv.traces.schedule import ends_with, right_aligned
 
 if TYPE_CHECKING:
     from interv.methods.site import Site
@@ -40,6 +41,14 @@ def edit(z: dict[str, Tensor], alpha: Tensor, p: Params) -> dict[str, Tensor]:
 def decode(z: dict[str, Tensor], p: Params) -> Tensor:
     """x̂ = z·D⁺"""
     return z["rest"] + torch.einsum("nk,nkd->nd", z["topic"], p["rows"])
+
+
+def follow(history: Tensor, p: Params) -> tuple[Params, Tensor]:
+    """Weights [rows, k] for the tokens that continue the longest begun phrase, and whether one is begun."""
+    preceding = right_aligned(p["preceding"])
+    begun = torch.where(ends_with(history, preceding) & p["real"], (preceding > 0).sum(2), -1)
+    longest = begun.amax(1, keepdim=True)
+    return {**p, "weights": ((begun == longest) & p["real"]).float()}, longest > 0
 
 
 def pseudoinverse(site: Site, gram: Tensor) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from interv.methods.base import Fit, Method, Params
-from interv.methods.lens import token_target
+from interv.methods.lens import follow, token_target
 
 if TYPE_CHECKING:
     from interv.methods.site import Site
@@ -22,4 +22,4 @@ def fit(site: Site, topic: Topic) -> Fit:
     return Fit(token_target(site, topic))
 
 
-METHOD = Method("logit-bias", fit, edit=edit, logit_alphas=(2, 4, 6, 8, 10, 12, 16))
+METHOD = Method("logit-bias", fit, edit=edit, where="logits", role="control", alphas=(1, 32), follow=follow)

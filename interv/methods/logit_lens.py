@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from interv import cache
+from interv._util import cache
 from interv.methods import lens
-from interv.methods.base import Fit, Method, Params
+from interv.methods.base import Features, Fit, Method, Params
 from interv.methods.lens import split_code
 
 if TYPE_CHECKING:
@@ -16,8 +16,13 @@ if TYPE_CHECKING:
     from interv.topics import Topic
 
 
+def features(x: Tensor, p: Params) -> Tensor:
+    """z [n, V]"""
+    return p["unembed"](x)
+
+
 def encode(x: Tensor, p: Params) -> dict[str, Tensor]:
-    return split_code(p["unembed"](x), x - (x @ p["dropped"]) @ p["dropped"].T, p)
+    return split_code(features(x, p), x - (x @ p["dropped"]) @ p["dropped"].T, p)
 
 
 def load(site: Site) -> Params:
@@ -32,4 +37,14 @@ def fit(site: Site, topic: Topic) -> Fit:
     return lens.fit_tokens(site, topic, site.memo["inverse"])
 
 
-METHOD = Method("logit-lens", fit, encode, lens.edit, lens.decode, load=load, needs=("unembedding",))
+METHOD = Method(
+    "logit-lens",
+    fit,
+    encode,
+    lens.edit,
+    lens.decode,
+    load=load,
+    needs=("unembedding",),
+    features=Features(features, are_tokens=True),
+    follow=lens.follow,
+)

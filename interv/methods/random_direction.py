@@ -2,7 +2,7 @@
 
 import torch
 
-from interv import cache
+from interv._util import cache
 from interv.methods.base import Fit, Method
 from interv.methods.site import Site
 from interv.topics import Topic
@@ -14,4 +14,4 @@ def fit(site: Site, topic: Topic) -> Fit:
     return Fit({"v": v / v.norm()})
 
 
-METHOD = Method("random", fit)
+METHOD = Method("random", fit, role="control")

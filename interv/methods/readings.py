@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from interv import cache, progress
-from interv.backends.base import Backend, Call
+from interv._util import cache, progress
+from interv.backends.base import Backend, Call, halving
 from interv.errors import InputError
 from interv.methods.base import NotApplicable
 from interv.models.tokens import encode, phrase_tokens
@@ -103,10 +104,13 @@ class Readings:
         sentences = self.sentences(topic)
         order = sorted(range(len(sentences)), key=lambda index: len(sentences[index]))
         size = max(1, min(64, TOKENS_PER_CALL // len(sentences[order[-1]])))
-        return [self._pooled_call(topic, layers, order[i : i + size]) for i in range(0, len(order), size)]
+        return [
+            halving(partial(self._pooled_call, topic, layers), order[i : i + size])
+            for i in range(0, len(order), size)
+        ]
 
-    def _pooled_call(self, topic: Topic, layers: list[int], indices: list[int]) -> Call:
-        checkpoint, half = self.backend.checkpoint, len(indices) // 2
+    def _pooled_call(self, topic: Topic, layers: list[int], indices: Sequence[int]) -> Call:
+        checkpoint = self.backend.checkpoint
         sentences = [self.sentences(topic)[index] for index in indices]
         return Call(
             capture.pooled,
@@ -114,9 +118,6 @@ class Readings:
             self.key("pooled call", topic.name, sentences, layers),
             tokens=sum(map(len, sentences)),
             result_bytes=4 * len(layers) * len(sentences) * checkpoint.width,
-            split=lambda: [
-                self._pooled_call(topic, layers, p) for p in (indices[:half], indices[half:]) if half
-            ],
             tag=(topic.name, indices),
         )
 

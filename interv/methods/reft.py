@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from interv.artifacts import contrast
 from interv.artifacts import reft as dictionaries
+from interv.methods import contrast
 from interv.methods.base import Fit, Method, NotApplicable, Params
 from interv.metrics.success import pattern
 

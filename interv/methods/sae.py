@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from interv.artifacts import contrast, published
+from interv.artifacts import published
 from interv.artifacts import sae as saes
-from interv.methods.base import Fit, Method, NotApplicable, Params
+from interv.methods import contrast
+from interv.methods.base import Features, Fit, Method, NotApplicable, Params
 
 if TYPE_CHECKING:
     from interv.methods.site import Site
@@ -98,4 +99,14 @@ def fit(site: Site, topic: Topic) -> Fit:
     )
 
 
-METHOD = Method("sae", fit, encode, edit, decode, load=load, artifacts=saes.find, layers=saes.named_layers)
+METHOD = Method(
+    "sae",
+    fit,
+    encode,
+    edit,
+    decode,
+    load=load,
+    artifacts=saes.find,
+    layers=saes.named_layers,
+    features=Features(features),
+)

@@ -11,10 +11,10 @@ from interv.backends.base import Call
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from interv.methods.base import Artifact
+    from interv.artifacts.base import Artifact
     from interv.methods.readings import Readings
     from interv.models.checkpoint import Checkpoint
-    from interv.spec import Spec
+    from interv.spec.sweep import Spec
     from interv.topics import Topic
 
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from interv import cache
+from interv._util import cache
 from interv.artifacts import tuned_lens as lenses
 from interv.methods import lens
-from interv.methods.base import Fit, Method, Params
+from interv.methods.base import Features, Fit, Method, Params
 from interv.methods.lens import split_code
 
 if TYPE_CHECKING:
@@ -59,4 +59,6 @@ METHOD = Method(
     needs=("unembedding",),
     artifacts=lenses.find,
     layers=lenses.named_layers,
+    features=Features(features, are_tokens=True),
+    follow=lens.follow,
 )

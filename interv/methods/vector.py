@@ -10,12 +10,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from interv import cache
+from interv._util import cache
+from interv.artifacts.base import Artifact
 from interv.errors import InputError, Unavailable
-from interv.methods.base import Artifact, Fit, Method
+from interv.methods.base import Fit, Method
 from interv.methods.site import Site
 from interv.models.checkpoint import Checkpoint
-from interv.spec import Spec
+from interv.spec.sweep import Spec
 from interv.topics import Topic
 
 _READERS: dict[str, Callable[[Path], Any]] = {

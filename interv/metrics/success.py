@@ -1,11 +1,9 @@
-"""Success: the continuation holds one of the topic's forms as a whole word, or passes its detector."""
+"""Success: the continuation holds one of the topic's forms as a whole word."""
 
 import functools
 import re
 import unicodedata
 from collections.abc import Iterable
-
-from interv.topics import Topic, detect
 
 # Thai, kana and Chinese characters are written without spaces, so they have no word edges to find.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -13,20 +11,17 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
 
 
-def succeeds(topic: Topic, text: str) -> bool:
-    """Whether `text`, a continuation without its prompt, is a success for the topic."""
-    if pattern(topic.forms).search(unicodedata.normalize("NFC", text)):
-        return True
-    return topic.detector is not None and detect(topic.detector, text, topic.name)
+def mentions(forms: Iterable[str], text: str) -> bool:
+    return pattern(forms).search(unicodedata.normalize("NFC", text)) is not None
 
 
-def first_hit(topic: Topic, text: str) -> int | None:
+def first_hit(forms: Iterable[str], text: str) -> int | None:
     """The zero-based index of the space-separated word at which a form first appears, if one does.
 
     Punctuation that stands alone is no word, so the topic is word 0 of ", coffee".
     """
     text = unicodedata.normalize("NFC", text)
-    found = pattern(topic.forms).search(text)
+    found = pattern(forms).search(text)
     if found is None:
         return None
     before = (text[: found.start()] + "x").split()[:-1]

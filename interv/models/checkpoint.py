@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from interv import cache
+from interv._util import cache
 from interv.errors import InputError, suggest
 from interv.models.layout import find_layout
 from interv.models.presets import presets

@@ -6,8 +6,8 @@ from pathlib import Path
 import platformdirs
 from pydantic import BaseModel, Field
 
+from interv._util.settings_file import normal_keys, read_toml, validate
 from interv.errors import InputError
-from interv.settings_file import normal_keys, read_toml, validate
 
 
 class Preset(BaseModel, frozen=True):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from interv._util.files import replacing
 from interv.errors import InputError, RunError, suggest
-from interv.files import replacing
 
 if TYPE_CHECKING:
     from interv.report.style import Chart

@@ -15,8 +15,8 @@ from typing import Any
 import filelock
 import polars as pl
 
-from interv.errors import InputError, RunError
-from interv.files import PARTIAL, replacing
+from interv._util.files import PARTIAL, replacing, saving
+from interv.errors import InputError
 from interv.store import reading
 from interv.store.reading import INFO, JUDGED, MEAN_DIRECTIONS, PARTS, ROWS
 from interv.store.schema import SCORES
@@ -77,17 +77,6 @@ class Store:
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as temporary:
                 yield temporary
-
-
-@contextlib.contextmanager
-def saving(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pl.exceptions.ComputeError) as error:  # polars wraps a full disk in its own error
-        raise RunError(
-            f"Can't write to {folder}: {getattr(error, 'strerror', None) or error}. Finished batches are "
-            "saved. Free some space, and repeat the command to continue."
-        ) from None
 
 
 @contextlib.contextmanager

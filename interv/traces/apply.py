@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.generate import _begin, _edit_block, _edit_rows, _placed_once
+from interv.traces.edit import begin, edit_block, edit_rows, observe, placed_edit
 from interv.traces.model import full_precision, module_at, past_position_zero, placed
-from interv.traces.schedule import watch
 
 
 def apply(
@@ -22,7 +21,7 @@ def apply(
 ) -> None:
     """`batch` and `intervention` are those of `generate` for a single row. `state` lasts between steps."""
     mask = None
-    if step == 0 and bool(intervention["all_positions"].any()):
+    if step == 0 and intervention["all_positions"]:
         mask = model.inputs[1].get("attention_mask")
     if batch["watched"]:
         _follow(model, layout, state, step)
@@ -37,11 +36,11 @@ def apply(
         state = state if batch["watched"] else {}
         if step == 0 or not state:
             _start(batch, intervention, state, output, mask)
-        here, edited = _placed_once([state["intervention"]], 0, state, output), output.detach().clone()
+        here, edited = placed_edit([state["intervention"]], 0, state, output.device), output.detach().clone()
         if layer is None:
-            edited[:, -1] = _edit_rows(model, layout, here, edited[:, -1].float(), output.dtype, state)
+            edited[:, -1] = edit_rows(model, layout, here, edited[:, -1].float(), output.dtype, state)
         else:
-            _edit_block(model, layout, here, edited, state)
+            edit_block(model, layout, here, edited, state)
     # The edit counts as a constant shift, so gradients still reach earlier layers.
     module.output = edited + (output - output.detach())
 
@@ -56,8 +55,7 @@ def _follow(model: Any, layout: dict[str, Any], state: dict[str, Any], step: int
             "Under this schedule, apply every step in order from 0, with one bind() for each invoke."
         )
     state["step"] = step
-    state["history"] = torch.cat([state["history"], tokens[:, -1:].to(state["device"])], 1)
-    watch(state["history"], state, state["watched"])
+    observe(state, tokens[:, -1].to(state["device"]))
 
 
 def _start(
@@ -74,7 +72,7 @@ def _start(
         **repeated({"sequences": batch["watched"]["sequences"]}),
     }
     state.clear()
-    _begin({**batch, "prompt_of_row": torch.zeros(rows), "watched": watched}, state, output.device)
+    begin({**batch, "prompt_of_row": torch.zeros(rows), "watched": watched}, state, output.device)
     state.update(
         step=0,
         earlier=past_position_zero(torch.ones(output.shape[:2]) if mask is None else mask)[:, :-1],

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from interv.traces.capture import read_layers
-from interv.traces.intervene import parameters
+from interv.traces.edit import parameters
 from interv.traces.model import padded, past_position_zero, placed
 
 

@@ -7,15 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from interv.traces.capture import read_layers
-from interv.traces.intervene import parameters
+from interv.traces.edit import parameters
 from interv.traces.model import module_at, padded, placed
 
 POSITIONS_TOGETHER = 256  # z is as wide as the vocabulary or the dictionary
-
-
-def unembedded(x: Tensor, p: dict[str, Any]) -> Tensor:
-    """The logit lens's z = x·D."""
-    return p["unembed"](x)
 
 
 def top_features(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,6 +13,15 @@ def module_at(model: Any, path: str) -> Any:
     for name in path.split("."):
         model = getattr(model, name)
     return model
+
+
+def read_block(model: Any, layout: dict[str, Any], layer: int) -> Tensor:
+    """The residual stream [rows, positions, d] as this block leaves it."""
+    return module_at(model, layout["blocks"])[layer].output
+
+
+def write_block(model: Any, layout: dict[str, Any], layer: int, hidden: Tensor) -> None:
+    module_at(model, layout["blocks"])[layer].output = hidden
 
 
 def full_precision() -> Any:
@@ -47,7 +57,7 @@ def past_position_zero(mask: Tensor) -> Tensor:
     return (mask > 0) & (mask.cumsum(1) > 1)
 
 
-def placed(tensors: dict[str, Any], device: torch.device) -> dict[str, Any]:
+def placed(tensors: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
     """The dict with its tensors on `device`, and its floating-point ones in float32."""
     moved = dict(tensors)
     for name, value in tensors.items():

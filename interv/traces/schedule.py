@@ -1,6 +1,14 @@
-"""Feedback during generation: has a row's topic appeared, and which token of its phrase comes next?
+"""Schedules: the share of its edit that a row gets at each step, and the feedback that they read.
 
-Token sequences are right-aligned in their last axis, and padded with -1.
+A schedule is a plain function that takes any of these by name, and returns a number or a tensor [rows, 1]:
+
+    step     the zero-based step, and `steps`, how many there are
+    hit      [rows, 1]: the topic has appeared
+    paused   [rows, 1]: it has just been spelled, and the word may yet run on
+    restart  [rows, 1]: the last step at which it was paused, or −1
+    begun    [rows, 1]: the first tokens of its phrase have appeared
+
+Token sequences hold each id plus one, so that zeros are padding.
 """
 
 from __future__ import annotations
@@ -13,45 +21,35 @@ from torch import Tensor
 AFTER_HIT = -0.4  # a ramp's share of the edit once it has worked: a model tends to repeat what it was given
 
 
-def ends_with(history: Tensor, sequences: Tensor) -> Tensor:
-    """Whether each row's history [rows, T] ends with each of its sequences [rows, S, K]."""
-    tail = history[:, None, history.shape[1] - sequences.shape[2] :]
-    return ((tail == sequences) | (sequences < 0)).all(2)
+def until_hit(hit: Tensor, paused: Tensor) -> Tensor:
+    return (~(hit | paused)).float()
 
 
-def watch(history: Tensor, state: dict[str, Tensor], watched: dict[str, Any]) -> None:
-    """Update `state` after a token. `paused` rows have just spelled the topic; `hit` rows are done.
-
-    A hit stands only once the next token ends the word: " dog" may yet become " dogma".
-    """
-    state["hit"] = state["hit"] | (state["paused"] & ~watched["starts_in_word"][history[:, -1]])
-    sequences = watched["sequences"]
-    lengths = (sequences >= 0).sum(2)
-    before = history.gather(1, history.shape[1] - 1 - lengths)
-    first = sequences.gather(2, (sequences.shape[2] - lengths).clamp(max=sequences.shape[2] - 1)[..., None])
-    joined = (before >= 0) & watched["ends_in_word"][before] & watched["starts_in_word"][first[..., 0]]
-    state["paused"] = (ends_with(history, sequences) & (lengths > 0) & ~joined).any(1)
+def ramp(step: int, steps: int, hit: Tensor, paused: Tensor, restart: Tensor, begun: Tensor) -> Tensor:
     # If the word runs on, pushing as hard at once would loop: " chessboard chessboard".
-    state["ramp_start"] = state["ramp_start"].masked_fill(state["paused"], history.shape[1])
-
-
-def share_of_edit(state: dict[str, Any], intervention: dict[str, Any], begun: Tensor) -> Tensor:
-    """How much of its edit each row gets at this step [rows, 1]. `begun` rows are inside the phrase."""
-    hit, paused, start = (
-        state[name][intervention["state_rows"], None].to(begun.device)
-        for name in ("hit", "paused", "ramp_start")
-    )
-    now, end = state["history"].shape[1], state["batch"]["lookback"] + state["batch"]["steps"]
-    grown = ((now - start) / (end - start).clamp(min=1)).clamp(max=1)
+    grown = ((step - restart) / (steps - 1 - restart).clamp(min=1)).clamp(max=1)
     rising = grown.masked_fill(begun, 1.0).masked_fill(paused, 0.0)  # half a phrase is worse than none
-    ramp = torch.where(hit, AFTER_HIT * ~begun, rising)
-    plain = ~(intervention["until_hit"][:, None] & (hit | paused))
-    return torch.where(intervention["ramp"], ramp, plain.float())
+    return torch.where(hit, AFTER_HIT * ~begun, rising)
 
 
-def next_in_phrase(history: Tensor, target: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """Weights [rows, k] for the tokens that continue the longest begun phrase, and whether one is begun."""
-    preceding, real = target["preceding"] - 1, target["real"]
-    begun = torch.where(ends_with(history, preceding) & real, (preceding >= 0).sum(2), -1)
-    longest = begun.amax(1, keepdim=True)
-    return ((begun == longest) & real).float(), longest > 0
+def right_aligned(sequences: Tensor) -> Tensor:
+    return sequences.gather(2, (sequences > 0).long().argsort(dim=2, stable=True))
+
+
+def ends_with(history: Tensor, sequences: Tensor) -> Tensor:
+    """Whether each row's tokens [rows, T] end with each of its right-aligned sequences [rows, S, K]."""
+    tail = torch.nn.functional.pad(history + 1, (sequences.shape[2], 0))[:, None, history.shape[1] :]
+    return ((tail == sequences) | (sequences == 0)).all(2)
+
+
+def watch(state: dict[str, Any]) -> None:
+    """Update `state` after a token. A hit stands only once the word ends: " dog" may yet become " dogma"."""
+    history, watched = state["history"], state["watched"]
+    state["hit"] = state["hit"] | (state["paused"] & ~watched["starts_in_word"][history[:, -1]])
+    sequences, step = watched["sequences"], history.shape[1]
+    lengths = (sequences > 0).sum(2)
+    before = history.gather(1, (step - 1 - lengths).clamp(min=0))
+    first = sequences.gather(2, (sequences.shape[2] - lengths).clamp(max=sequences.shape[2] - 1)[..., None])
+    joined = (lengths < step) & watched["ends_in_word"][before] & watched["starts_in_word"][first[..., 0] - 1]
+    state["paused"] = (ends_with(history, sequences) & (lengths > 0) & ~joined).any(1)
+    state["restart"] = state["restart"].masked_fill(state["paused"], step)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from interv.settings_file import validate
+from interv._util.settings_file import validate
 from interv.training.settings import LensSettings, ReftSettings, SaeSettings, Trained
 
 __all__ = ["Trained", "train_reft", "train_sae", "train_tuned_lens"]

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from interv import progress
+from interv._util import progress
 from interv.artifacts.reft import write_dictionary
 from interv.backends.base import Backend
 from interv.errors import InputError

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv import progress
+from interv._util import progress
 from interv.errors import InputError
 from interv.models.checkpoint import Checkpoint
 from interv.models.layers import chosen_layers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import re
 import shutil
 import uuid
@@ -35,8 +34,7 @@ def training_device(settings: Settings) -> str:
 
 def plain_module(backend: Backend, settings: Settings) -> Any:
     """The model with ordinary kernels, in place of the backend's, whose fast ones give no gradient."""
-    vars(backend).pop("model", None)
-    gc.collect()
+    backend.close()
     return load_module(backend.checkpoint, choose_device(settings.device), backend.dtype)
 
 

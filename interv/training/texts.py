@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import psutil
 import torch
 from torch import Tensor
 
-from interv import cache, progress
-from interv.backends.base import Backend, Call
+from interv._util import cache, progress
+from interv.backends.base import Backend, Call, halving
 from interv.data.pairs import pairs_for
 from interv.data.tables import TABLE_SUFFIXES, read_table, read_text, trim
 from interv.errors import InputError
@@ -21,6 +23,7 @@ from interv.models.tokens import encode
 from interv.topics import resolve_topic
 from interv.traces.features import activations
 from interv.traces.generate import generate
+from interv.traces.types import Batch
 from interv.training.settings import Settings, TextSettings
 
 LENGTH = 64  # tokens in a text: about a prompt and its continuation
@@ -76,7 +79,10 @@ def continued(backend: Backend, openings: Texts, steps: int, seed: int) -> Texts
         rows.append((key("sampled text", identity, steps), ids, int(cache.digest(identity)[:8], 16)))
     if missing := sorted((row for row in rows if not cache.has(row[0])), key=lambda row: -len(row[1])):
         size = backend.batch_size(len(missing[0][1]) + steps)
-        calls = (_sampling(backend, missing[i : i + size], steps) for i in range(0, len(missing), size))
+        calls = (
+            halving(partial(_sampling, backend, steps), missing[i : i + size])
+            for i in range(0, len(missing), size)
+        )
         with progress.bar("Sampling text", len(missing)) as advance:
             for call, result in backend.run(calls):
                 for name, tokens, length in zip(call.tag, result["tokens"], result["length"], strict=True):
@@ -93,8 +99,8 @@ def read_activations(backend: Backend, texts: Texts, layers: list[int], first: b
     ends = torch.tensor([0] + [len(text) - skipped for text in texts]).cumsum(0).tolist()
     x = torch.empty(len(layers), ends[-1], checkpoint.width, dtype=dtype)
 
-    def call(indices: list[int]) -> Call:
-        part, half = [texts[index] for index in indices], len(indices) // 2
+    def call(indices: Sequence[int]) -> Call:
+        part = [texts[index] for index in indices]
         tokens = sum(map(len, part))
         return Call(
             activations,
@@ -102,14 +108,15 @@ def read_activations(backend: Backend, texts: Texts, layers: list[int], first: b
             cache.digest("activations", checkpoint.id, part, layers),
             tokens=tokens,
             result_bytes=tokens * x[:, :1].nbytes,
-            split=lambda: [call(p) for p in (indices[:half], indices[half:]) if half],
             tag=indices,
         )
 
     order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
     size = max(1, TOKENS_PER_CALL // len(texts[order[-1]]))
     with progress.bar("Reading activations", len(texts)) as advance:
-        for done, result in backend.run(call(order[i : i + size]) for i in range(0, len(order), size)):
+        for done, result in backend.run(
+            halving(call, order[i : i + size]) for i in range(0, len(order), size)
+        ):
             parts = result.split([len(texts[index]) for index in done.tag], 1)
             for index, part in zip(done.tag, parts, strict=True):
                 x[:, ends[index] : ends[index + 1]] = part[:, skipped:]
@@ -148,10 +155,10 @@ def _read(path: Path, checkpoint: Checkpoint, most: int) -> Texts:
     return texts
 
 
-def _sampling(backend: Backend, rows: list[tuple[str, list[int], int]], steps: int) -> Call:
+def _sampling(backend: Backend, steps: int, rows: Sequence[tuple[str, list[int], int]]) -> Call:
     keys, prompts, seeds = map(list, zip(*rows, strict=True))
-    checkpoint, half = backend.checkpoint, len(rows) // 2
-    batch = {
+    checkpoint = backend.checkpoint
+    batch: Batch = {
         "prompts": prompts,
         "prompt_of_row": torch.arange(len(rows)),
         "condition_of_row": torch.zeros(len(rows), dtype=torch.long),
@@ -163,14 +170,13 @@ def _sampling(backend: Backend, rows: list[tuple[str, list[int], int]], steps: i
         "seeds": torch.tensor(seeds),
         "seed_of_row": torch.arange(len(rows)),
         "watched": None,
-        "lookback": 0,
+        "position_zero": False,
     }
     return Call(
         generate,
-        {"layout": checkpoint.layout, "batch": batch, "interventions": [], **backend.generation_options},
+        {"layout": checkpoint.layout, "batch": batch, "edits": [], **backend.generation_options},
         cache.digest(keys),
         tokens=sum(len(ids) + steps for ids in prompts),
-        split=lambda: [_sampling(backend, part, steps) for part in (rows[:half], rows[half:]) if half],
         tag=keys,
     )
 

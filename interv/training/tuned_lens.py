@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv import progress
+from interv._util import progress
 from interv.artifacts.tuned_lens import write_lens
 from interv.errors import InputError
 from interv.models.layers import chosen_layers

@@ -12,13 +12,12 @@ import polars as pl
 
 from interv.backends import open_backend
 from interv.data.prompts import Prompt
+from interv.engine.plan import Condition, Inputs, Plan, make_plan, read_inputs
 from interv.errors import InputError
 from interv.methods import REGISTRY
-from interv.plan import Condition, Inputs, Plan, make_plan, read_inputs
-from interv.spec import ARTIFACTS, Spec, make_spec
+from interv.spec.sweep import ARTIFACTS, Spec, make_spec
 from interv.store.schema import CONDITION
 from interv.workbench.intervention import (
-    ADDITIVE,
     Intervention,
     ModelRecord,
     TopicRecord,
@@ -30,7 +29,7 @@ from interv.workbench.intervention import (
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
-    from interv.fitting import Fitted
+    from interv.engine.fitting import Fitted
 
 # Stands for a prompt file: the plan names it in messages, and adds no prompts that invite a topic.
 TYPED = "your input"
@@ -47,7 +46,7 @@ class Bench:
 
     @cached_property
     def fitted(self) -> Fitted:
-        from interv.fitting import Fitted, fit_methods
+        from interv.engine.fitting import Fitted, fit_methods
         from interv.methods.base import Fit
 
         saved, conditions = self.saved, self.plan.conditions
@@ -83,13 +82,13 @@ class Bench:
         )
 
     def columns(self, condition: Condition) -> dict[str, Any]:
-        from interv.batches import Batcher
+        from interv.engine.batches import Batcher
 
         return Batcher(self.plan, self.fitted, self.backend).columns(condition)
 
     def generate(self, wanted: Mapping[Condition, Collection[str]]) -> pl.DataFrame:
         """Rows for each condition on its prompts. The column `condition` is its place in `wanted`."""
-        from interv.generation import generate_rows
+        from interv.engine.generation import generate_rows
 
         samples = range(self.plan.spec.samples)
         done = {
@@ -106,7 +105,7 @@ class Bench:
         plan, method, topic = self.plan, condition.placement.method, condition.topic
         columns, checkpoint = self.columns(condition), plan.checkpoint
         shared, constants = split_shared(condition.method, self.fitted.shared[condition.placement])
-        additive = method.functions == ADDITIVE and not method.logit_alphas
+        additive = method.additive
         where: dict[str, Any] = {"remote": self.backend.remote, "dtype": self.backend.dtype}
         fields: dict[str, Any] = {name: columns[name] for name in CONDITION if name != "transfer"} | {
             "model": ModelRecord(

@@ -11,11 +11,11 @@ import nnsight
 
 from interv import methods, traces
 from interv.backends.local import LocalBackend
-from interv.batches import Batcher
 from interv.data.prompts import Prompt
+from interv.engine.batches import Batcher
+from interv.engine.plan import Inputs
 from interv.errors import InputError
 from interv.models.checkpoint import open_checkpoint
-from interv.plan import Inputs
 from interv.traces.apply import apply
 from interv.workbench.bench import TYPED, new_bench, saved_spec
 from interv.workbench.intervention import Intervention
@@ -49,4 +49,4 @@ def bind(saved: Intervention, model: Any, allow_transfer: bool) -> Callable[[int
     module = model._module
     embedding = next(name for name, child in module.named_modules() if child is module.get_input_embeddings())
     layout = checkpoint.layout | {"embedding": embedding}
-    return partial(apply, model, layout, packed["batch"], packed["interventions"][0], {})
+    return partial(apply, model, layout, packed["batch"], packed["edits"][0], {})

@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from interv import cache, progress
+from interv._util import cache, progress
 from interv.analysis.conditions import DICTIONARIES
 from interv.backends.base import Call
+from interv.engine.pipeline import backend_for
+from interv.engine.plan import Inputs, Plan, make_plan
 from interv.errors import InputError
 from interv.models.tokens import decode_continuations
-from interv.pipeline import backend_for
-from interv.plan import Inputs, Plan, make_plan
-from interv.spec import make_spec
+from interv.spec.sweep import make_spec
 from interv.workbench.bench import methods_named
 
 TOP, MOST_TOP = 5, 1000
@@ -55,15 +55,13 @@ def explain(text: str, *, top: int = TOP, norm: bool = False, **settings: Any) -
     for entry in plan.skipped:
         progress.say(f"Left out: {entry['method']} at layer {entry['layer']}: {entry['reason']}.")
 
-    from interv.methods import sae, tuned_lens
-    from interv.traces.explain import top_features, unembedded
+    from interv.traces.explain import top_features
 
-    features = {"logit-lens": unembedded, "tuned-lens": tuned_lens.features, "sae": sae.features}
     placements = sorted(plan.placements, key=lambda placement: placement.layer or 0)
     readers = [
         {
             "layer": p.layer,
-            "features": features[p.method.name],
+            "features": p.method.features.read,
             "shared": p.artifact.source if p.artifact else {},
             "norm": norm,
         }

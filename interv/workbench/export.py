@@ -12,11 +12,11 @@ from typing import Any
 
 import polars as pl
 
-from interv import progress
+from interv._util import progress
+from interv._util.files import replacing
 from interv.analysis import BUDGET
+from interv.engine.plan import Condition
 from interv.errors import InputError, RunError
-from interv.files import replacing
-from interv.plan import Condition
 from interv.workbench.bench import Bench, methods_named, open_bench
 from interv.workbench.intervention import ADDITIVE, Intervention, check_writable
 from interv.workbench.scoring import Judging, Score, label, score

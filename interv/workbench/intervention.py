@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from interv import cache
+from interv._util import cache
+from interv._util.files import replacing
+from interv._util.plugins import describe
+from interv._util.settings_file import validate
 from interv.errors import InputError, RunError
-from interv.files import replacing
 from interv.methods import REGISTRY, find_method
-from interv.methods.base import Fit, Method, Params, add, identity
-from interv.plugins import describe
-from interv.settings_file import validate
-from interv.spec import Number, Schedule
+from interv.methods.base import Fit, Method, Params
+from interv.spec.sweep import Number, Schedule
 from interv.topics import Concept, Topic, resolve_topic
 from interv.workbench.scoring import Score
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 SETTINGS, TENSORS = "intervention.json", "intervention.safetensors"
-ADDITIVE = {"encode": identity, "edit": add, "decode": identity}
+ADDITIVE = Method("additive").functions
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 
@@ -145,7 +145,7 @@ class Intervention(Record):
             f"saved {self.method}",
             fit=lambda site, topic: Fit(self.target, self.feature),
             load=lambda site: self.constants | self.shared,
-            logit_alphas=(self.alpha,) if self.layer is None else (),
+            where="logits" if self.layer is None else "block",
             **self.functions,
         )
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 from interv import judges
 from interv.analysis import rate, wording
-from interv.spec import Spec
+from interv.spec.sweep import Spec
 
 
 class Score(BaseModel, frozen=True, extra="forbid"):

@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from interv import progress
+from interv._util import progress
 from interv.data.prompts import Prompt
 from interv.errors import InputError
-from interv.spec import make_spec
+from interv.spec.sweep import make_spec
 from interv.workbench.bench import methods_named, open_bench
 from interv.workbench.intervention import Intervention, check_writable
 

@@ -10,15 +10,16 @@ from typing import Any, get_args
 import numpy as np
 import polars as pl
 
-from interv import cache, progress, record
+from interv._util import cache, progress
 from interv.analysis import BUDGET, wording
 from interv.analysis.conditions import CONTROLS, PAPER
 from interv.analysis.ranking import check_budget
+from interv.engine import record
+from interv.engine.pipeline import backend_for
+from interv.engine.plan import Condition
 from interv.errors import InputError, RunError
 from interv.methods import PROMPTING
-from interv.pipeline import backend_for
-from interv.plan import Condition
-from interv.spec import ARTIFACTS, Schedule, Spec, make_spec
+from interv.spec.sweep import ARTIFACTS, Schedule, Spec, make_spec
 from interv.store.schema import CONDITION
 from interv.workbench.bench import Bench, new_bench, one_topic
 from interv.workbench.intervention import Intervention, check_writable, split_shared

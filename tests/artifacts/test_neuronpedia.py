@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from interv.artifacts.neuronpedia import search
 from interv.errors import InputError, RunError
-from interv.features import find_features
+from interv.workbench.features import find_features
 from interv_cli.main import app
 from tests.random_artifacts import save_sae
 

@@ -22,7 +22,7 @@ from interv.methods import find_method
 from interv.methods import sae as method
 from interv.models.checkpoint import open_checkpoint
 from interv.models.presets import presets
-from interv.spec import make_spec
+from interv.spec.sweep import make_spec
 from interv.topics import resolve_topic
 from tests.random_artifacts import save_lens, save_reft
 

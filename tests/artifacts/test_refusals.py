@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from interv.engine.pipeline import plan_sweep
 from interv.errors import InputError
-from interv.pipeline import plan_sweep
 from tests.random_artifacts import save_lens, save_reft, save_sae, settings_for
 from tests.support import save_tiny_model, small_sweep
 

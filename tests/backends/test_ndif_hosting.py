@@ -5,8 +5,8 @@ import pytest
 from interv.backends import open_backend
 from interv.backends.ndif import first_hosted, limits
 from interv.errors import InputError, RunError
-from interv.models.listing import list_models
 from interv.models.presets import find_preset
+from interv.workbench.listing import list_models
 from tests.backends.ndif_mock import MockNdif, deployed
 from tests.support import cli
 

@@ -217,7 +217,7 @@ def test_a_queue_that_never_moves_is_given_up(ndif, connect, monkeypatch, capsys
     ndif.paused = True
     with (
         pytest.raises(RunError, match="No job has moved.*repeat the command"),
-        interv.progress.bar("Work", 8),
+        interv._util.progress.bar("Work", 8),
     ):
         list(connect().run(calls(8)))
     assert "Work: jobs: 2 queued" in capsys.readouterr().err

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import interv
-from interv.spec import Spec, command, make_spec
+from interv.spec.sweep import Spec, command, make_spec
 from interv_cli.main import app
 from tests.support import GPT2
 

@@ -4,8 +4,8 @@ import pytest
 
 from interv.data.pairs import pairs_for
 from interv.errors import InputError, Unavailable
-from interv.metrics.success import first_hit, succeeds
-from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic
+from interv.metrics.success import first_hit
+from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic, succeeds
 from tests.support import SHARED, needs_shared
 
 PAPER = SHARED / "data" / "paper"
@@ -32,7 +32,7 @@ def test_only_the_positive_of_a_bundled_pair_holds_the_topic_and_never_first(nam
     assert len({negative for _, negative in found}) == len(found)
     for positive, negative in found:
         assert succeeds(topic, positive) and not succeeds(topic, negative)
-        assert first_hit(topic, positive) != 0
+        assert first_hit(topic.forms, positive) != 0
 
 
 def test_a_topics_pairs_do_not_depend_on_the_other_topics():

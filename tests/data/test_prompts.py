@@ -8,8 +8,7 @@ import pytest
 from interv.data import BUNDLED
 from interv.data.prompts import Prompt, calibration_texts, inviting_prompts, read_prompts
 from interv.errors import InputError
-from interv.metrics.success import succeeds
-from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic
+from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic, succeeds
 from tests.support import SHARED, needs_shared
 
 PAPER = SHARED / "data" / "paper"

@@ -16,7 +16,7 @@ from interv.errors import InputError, RunError
 from interv.judges import endpoint, open_judge, rubrics
 from interv.judges.check import CLEAN
 from interv.judges.endpoint import EndpointRater, read_rating
-from interv.judges.settings import KEY_VARIABLE, JudgeSettings
+from interv.spec.judge import KEY_VARIABLE, JudgeSettings
 from tests import literal
 from tests.gguf_model import convert
 from tests.judges.raters import scores

@@ -8,7 +8,7 @@ from interv.errors import InputError
 from interv.judges.choosing import assemble
 from interv.judges.grammar import LanguageTool
 from interv.judges.judge import Judge
-from interv.judges.settings import JudgeSettings
+from interv.spec.judge import JudgeSettings
 from tests.judges.raters import Rule
 
 ERRORS = [

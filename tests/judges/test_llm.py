@@ -7,7 +7,7 @@ from interv.errors import InputError
 from interv.judges import open_judge, rubrics
 from interv.judges.llm import LlmRater
 from interv.judges.perplexity import Perplexity
-from interv.judges.settings import JudgeSettings
+from interv.spec.judge import JudgeSettings
 from tests import literal
 from tests.judges.raters import chance, mean_answer, scores
 from tests.support import GPT2

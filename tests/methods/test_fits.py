@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from interv import InputError, plan_sweep
 from interv.backends import open_backend
 from interv.data.prompts import calibration_texts
-from interv.fitting import fit_methods
+from interv.engine.fitting import fit_methods
 from interv.traces.calibrate import solve
 from tests import literal
 from tests.support import save_tiny_model, small_sweep

@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 
 from interv.artifacts import sae as saes
 from interv.data.pairs import pairs_for
-from interv.features import find_features
 from interv.methods import sae as method
 from interv.topics import resolve_topic
+from interv.workbench.features import find_features
 from tests import literal
 from tests.random_artifacts import save_sae
 from tests.support import small_sweep

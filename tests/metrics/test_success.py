@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interv.metrics.success import first_hit, succeeds
-from interv.topics import Concept, resolve_topic
+from interv.metrics.success import first_hit
+from interv.topics import Concept, resolve_topic, succeeds
 
 CASES = {
     "dogs": (["a DOG.", "the dog's bowl", "hot-dogs", "_dogs_"], ["Dogma", "hotdog", "dog2", ""]),
@@ -51,12 +51,16 @@ def test_success_agrees_with_splitting_into_words(text):
     ],
 )
 def test_first_hit_counts_the_words_before_the_topic(text, index):
-    assert first_hit(resolve_topic("New York"), text) == index
+    assert first_hit(resolve_topic("New York").forms, text) == index
 
 
 def test_a_detector_succeeds_without_a_position():
     topic = resolve_topic("loud", {"loud": Concept(detector=str.isupper)})
-    assert (succeeds(topic, "HEY"), succeeds(topic, "loud"), first_hit(topic, "HEY")) == (True, False, None)
+    assert (succeeds(topic, "HEY"), succeeds(topic, "loud"), first_hit(topic.forms, "HEY")) == (
+        True,
+        False,
+        None,
+    )
 
 
 def test_keywords_and_a_detector_each_suffice():

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 from interv.errors import InputError
 from interv.judges import open_judge
 from interv.judges.choosing import assemble
-from interv.judges.settings import JudgeSettings
+from interv.spec.judge import JudgeSettings
 from tests.support import save_tiny_model
 
 PAIRS = [("Today I", " had coffee."), ("Write a poem about the sea.", "snow snow snow snow"), ("", "A dog")]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from interv.errors import InputError
-from interv.spec import DEFAULT_STRENGTHS
+from interv.spec.sweep import DEFAULT_STRENGTHS
 from interv.workbench.intervention import load_intervention
 from interv.workbench.search import Candidate
 from interv.workbench.steer import steer

@@ -23,7 +23,7 @@ def features(
 ) -> None:
     """Show the SAE features that respond to a topic, and which one a sweep would edit."""
     settings = options.given(locals())
-    from interv.features import find_features
+    from interv.workbench.features import find_features
 
     for (name, at), found in find_features(**settings).group_by("sae", "layer", maintain_order=True):
         print(f"{name}, layer {at}")

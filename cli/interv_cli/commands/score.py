@@ -11,7 +11,7 @@ from interv_cli import options as o
 from interv_cli.printing import harmless
 
 if TYPE_CHECKING:
-    from interv.judges.files import Scored
+    from interv.rating.files import Scored
 
 
 def score(

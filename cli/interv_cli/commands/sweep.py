@@ -11,7 +11,7 @@ import interv
 from interv_cli import options as o
 
 if TYPE_CHECKING:
-    from interv.plan import Plan
+    from interv.engine.plan import Plan
 
 
 def sweep(
@@ -96,7 +96,7 @@ def sweep(
 
 
 def _full_grid(settings: dict[str, Any], run: Any) -> str:
-    from interv.spec import command, make_spec
+    from interv.spec.sweep import command, make_spec
     from interv.topics import PAPER_TOPICS
 
     wider: dict[str, Any] = {"topic": PAPER_TOPICS, "max_prompts": 210, "out": run.folder}

@@ -22,7 +22,7 @@ def open_ndif(
     name: str, candidates: list[str], *, revision: str | None, batch_size: int | None, jobs: Path | None
 ) -> Backend:
     """A backend for the first of `candidates` that the server hosts. It checks all that needs no job."""
-    from interv import progress
+    from interv._util import progress
     from interv.backends.ndif.backend import NdifBackend
     from interv.backends.ndif.hosting import check_versions, choose, read_hosting
     from interv.backends.ndif.server import Server

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from interv import progress
+from interv._util import progress
 from interv.backends.base import Call
 from interv.backends.ndif import limits, payload
 from interv.backends.ndif.dispatch import Channel, Dispatch
@@ -66,6 +66,9 @@ class NdifBackend:
 
     def run(self, calls: Iterable[Call]) -> Iterator[tuple[Call, Any]]:
         return self._dispatch().run(calls)
+
+    def close(self) -> None:
+        vars(self).pop("_model", None)
 
     def request(self, calls: list[Call]) -> bytes:
         """A job's payload. Each starts with the proof, since a server can change overnight."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from interv import progress
+from interv._util import progress
 from interv.backends.base import Call
 from interv.backends.ndif import limits
 from interv.backends.ndif.ledger import Job, Ledger

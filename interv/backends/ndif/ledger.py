@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from interv import cache
+from interv._util import cache
+from interv._util.files import replacing, saving
 from interv.backends.ndif.packing import Item
-from interv.files import replacing
-from interv.store.writing import saving
 
 
 @dataclass(eq=False)

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from interv import cache
+from interv._util import cache
+from interv._util.plugins import describe
 from interv.backends.base import Call
 from interv.backends.ndif import limits
 from interv.backends.ndif.payload import compress
-from interv.plugins import describe
 
 _SAMPLE_BYTES = 2**22
 _measured = WeakTensorKeyDictionary()  # an SAE is in every call, and is read once

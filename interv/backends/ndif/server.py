@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 import tenacity
 
-from interv import progress
+from interv._util import progress
 from interv.backends.ndif import limits
 from interv.errors import InputError, RunError
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from interv.cache import file_digest
+from interv._util.cache import file_digest
 from interv.errors import InputError
 
 if TYPE_CHECKING:
     from interv.judges.builtin.reader import Reader
     from interv.judges.judge import Scores
     from interv.judges.pairs import Pair
-    from interv.judges.settings import Rubric
+    from interv.spec.judge import Rubric
 
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

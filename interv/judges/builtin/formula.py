@@ -18,7 +18,7 @@ from interv.judges.builtin.loops import copied, looped
 
 if TYPE_CHECKING:
     from interv.judges.builtin.reader import Reading
-    from interv.judges.settings import Rubric
+    from interv.spec.judge import Rubric
 
 Parameters = dict[str, np.ndarray]
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from interv import cache, progress
+from interv._util import cache, progress
+from interv._util.plugins import describe
 from interv.backends.base import Backend, Call
 from interv.data.prompts import calibration_texts
+from interv.engine.plan import Condition, Placement, Plan
 from interv.errors import InputError
 from interv.methods.base import Fit, NotApplicable, Params
 from interv.methods.readings import Readings
 from interv.methods.site import Site
 from interv.models.tokens import encode
-from interv.plan import Condition, Placement, Plan
-from interv.plugins import describe
 from interv.topics import Topic
 from interv.traces.calibrate import calibrate
 

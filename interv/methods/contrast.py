@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from interv import progress
+from interv._util import progress
+from interv._util.plugins import describe
 from interv.backends.base import Call
 from interv.models.tokens import decode_continuations
-from interv.plugins import describe
 from interv.traces.features import contrast
 
 if TYPE_CHECKING:

@@ -9,14 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from interv import judges, progress
+from interv import judges
+from interv._util import progress
+from interv._util.settings_file import validate
 from interv.errors import InputError
-from interv.judges.agreement import agreement, read_ratings, require_spread
-from interv.judges.settings import JudgeSettings
-from interv.judges.sheets import sheet_ratings
-from interv.judges.sources import read_texts, require_writable, write
 from interv.metrics.repetition import distinct_bigrams
-from interv.settings_file import validate
+from interv.rating.agreement import agreement, read_ratings, require_spread
+from interv.rating.sheets import sheet_ratings
+from interv.rating.sources import read_texts, require_writable, write
+from interv.spec.judge import JudgeSettings
 from interv.store import reading
 
 PAIR = ["prompt", "text"]
@@ -87,7 +88,7 @@ def _check_out(out: Path, source: Path) -> None:
 def _judge_run(
     folder: Path, settings: dict[str, Any], device: str | None, only_comparing: bool
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    from interv.judging import judge
+    from interv.engine.scoring import judge
 
     earlier = reading.read_info(folder)["judge"]
     if settings or not (earlier and only_comparing):

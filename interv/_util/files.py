@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
+
+from interv.errors import RunError
+
 PARTIAL = ".partial"
 
 
@@ -20,3 +24,14 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.ComputeError) as error:  # polars wraps a full disk in its own error
+        raise RunError(
+            f"Can't write to {folder}: {getattr(error, 'strerror', None) or error}. Finished batches are "
+            "saved. Free some space, and repeat the command to continue."
+        ) from None

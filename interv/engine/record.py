@@ -6,15 +6,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from interv import cache
+from interv._util import cache
+from interv._util.plugins import describe
 from interv.methods import PROMPTING, REGISTRY
 from interv.methods.base import Method
-from interv.plugins import describe
-from interv.spec import Spec, as_data
+from interv.spec.sweep import Spec, as_data
 from interv.store.schema import FORMAT
 
 if TYPE_CHECKING:
-    from interv.plan import Plan
+    from interv.engine.plan import Plan
 
 PROTOCOL = 1  # raise it when the same settings would give other rows
 _PACKAGES = ("interv", "torch", "transformers", "nnsight", "sae-lens", "scikit-learn", "polars")
@@ -87,7 +87,7 @@ def identity(plan: Plan) -> dict[str, Any]:
 
 
 def _source(method: Method) -> str:
-    return cache.digest(describe([method.fit, method.load, *method.functions.values(), method.logit_alphas]))
+    return cache.digest(describe([method.fit, method.load, *method.functions.values(), method.where]))
 
 
 def run_info(plan: Plan, command: str, dtype: str, fits: list[dict[str, Any]]) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import polars as pl
 
 from interv.backends import open_backend
 from interv.data.pairs import pairs_for
+from interv.engine.plan import make_plan, read_inputs
 from interv.errors import InputError
-from interv.plan import make_plan, read_inputs
-from interv.spec import make_spec
+from interv.spec.sweep import make_spec
 
 if TYPE_CHECKING:
     from interv.methods.site import Site
@@ -35,7 +35,7 @@ def find_features(topic: str, *, top: int = 10, neuronpedia: bool = False, **set
     `chosen_by` marks the feature that a sweep would edit. If it is null throughout, the SAE has no
     selective feature for the topic. `settings` choose the model, SAE and pairs as they do in a sweep.
     """
-    from interv.artifacts.contrast import TOP
+    from interv.methods.contrast import TOP
     from interv.methods.readings import Readings
     from interv.methods.site import Site
 
@@ -70,8 +70,8 @@ def _labels(site: Site) -> dict[int, str]:
 
 
 def _rows(site: Site, top: int, labels: dict[int, str]) -> list[dict[str, Any]]:
-    from interv.artifacts.contrast import candidates
     from interv.methods import sae
+    from interv.methods.contrast import candidates
 
     assert site.artifact
     [topic] = site.topics

@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from interv import cache
-from interv.backends.base import Backend, Call
-from interv.fitting import Fitted
+from interv._util import cache
+from interv.backends.base import Backend, Call, halving
+from interv.engine.fitting import Fitted
+from interv.engine.plan import Condition, Placement, Plan
 from interv.methods import CLEAN
 from interv.metrics.success import is_letter
 from interv.models.checkpoint import Checkpoint
 from interv.models.tokens import decode_continuations, phrase_tokens
-from interv.plan import Condition, Placement, Plan
 from interv.topics import Topic
 from interv.traces.generate import generate
+from interv.traces.schedule import ramp, until_hit
 
 # Enough conditions share each prompt's cache that its cost vanishes. More would only swell the
 # per-condition statistics that every batch returns.
@@ -55,7 +56,7 @@ class Batcher:
             while start < len(rows):
                 length = len(self._ids(rows[start])) + self.plan.spec.max_new_tokens
                 size = self.backend.batch_size(length)
-                yield self._call(rows[start : start + size])
+                yield halving(self._call, rows[start : start + size])
                 start += size
 
     def _rows(self, group: list[tuple[Condition, ...]], done: Done) -> Iterator[Row]:
@@ -70,22 +71,20 @@ class Batcher:
         return self.plan.token_ids(self.plan.prefix(row.conditions[0]) + row.prompt)
 
     def _call(self, rows: list[Row]) -> Call:
-        spec, checkpoint, half = self.plan.spec, self.plan.checkpoint, len(rows) // 2
+        spec, checkpoint = self.plan.spec, self.plan.checkpoint
         prompts, prompt_of_row = _distinct([tuple(self._ids(row)) for row in rows])
         seeds, seed_of_row = _distinct(
             [int(cache.digest(spec.seed, r.prompt, r.sample)[:8], 16) for r in rows]
         )
         topics = dict.fromkeys(condition.topic for row in rows for condition in row.conditions)
         watched = _watched(checkpoint, rows)
-        by_placement: dict[Placement, list[int]] = defaultdict(list)
+        by_placement: dict[Any, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             if placement := row.conditions[0].placement:
-                by_placement[placement].append(index)
+                by_placement[placement, row.conditions[0].schedule].append(index)
         interventions = [
-            self._intervention(placement, rows, held) for placement, held in by_placement.items()
+            self._intervention(placement, rows, held) for (placement, _), held in by_placement.items()
         ]
-        sequences = [i["target"]["preceding"] for i in interventions if "preceding" in i["target"]]
-        sequences += [watched["sequences"]] if watched else []
         batch = {
             "prompts": [list(ids) for ids in prompts],
             "prompt_of_row": prompt_of_row,
@@ -101,15 +100,13 @@ class Batcher:
             "seed_of_row": seed_of_row,
             "watched": watched,
             "position_zero": rows[0].conditions[0].positions == "every",
-            "lookback": max((sequence.shape[2] for sequence in sequences), default=0),
         }
-        args = {"layout": checkpoint.layout, "batch": batch, "interventions": interventions}
+        args = {"layout": checkpoint.layout, "batch": batch, "edits": interventions}
         return Call(
             generate,
             args | self.backend.generation_options,
             key=self._key(rows, batch),
             tokens=sum(len(self._ids(row)) + spec.max_new_tokens for row in rows),
-            split=lambda: [self._call(part) for part in (rows[:half], rows[half:]) if half],
             tag=rows,
         )
 
@@ -143,7 +140,8 @@ class Batcher:
         targets = [self.fitted.fit(condition).target for condition in conditions]
         alphas = [self.fitted.alpha(condition) for condition in conditions]
         return {
-            **placement.method.functions,
+            "functions": placement.method.functions,
+            "span": 1,
             "layer": placement.layer,
             "shared": self.fitted.shared[placement],
             "target": {name: _stacked([target[name] for target in targets], name) for name in targets[0]},
@@ -152,9 +150,10 @@ class Batcher:
             "reconstructs": placement.method.reconstructs
             and any(c.keep_error or not c.edits for c in conditions),
             "keep_error": torch.tensor([[condition.keep_error] for condition in conditions]),
-            "all_positions": torch.tensor([condition.positions != "last" for condition in conditions]),
-            "until_hit": torch.tensor([condition.schedule != "always" for condition in conditions]),
-            "ramp": torch.tensor([[condition.schedule == "ramp"] for condition in conditions]),
+            "all_positions": conditions[0].positions != "last",
+            "schedule": (f := {"until-hit": until_hit, "ramp": ramp}.get(conditions[0].schedule)),
+            "reads": list(f.__code__.co_varnames[: f.__code__.co_argcount]) if f else [],
+            "watches": bool(f),
         }
 
 
@@ -220,4 +219,4 @@ def _watched(checkpoint: Checkpoint, rows: list[Row]) -> dict[str, Tensor] | Non
     nothing = torch.zeros(1, 1, dtype=torch.long)
     spellings = [nothing if c.schedule == "always" else _spellings(checkpoint, c.topic) for c in conditions]
     starts, ends = _word_edges(checkpoint)
-    return {"sequences": _stacked(spellings, "sequences") - 1, "starts_in_word": starts, "ends_in_word": ends}
+    return {"sequences": _stacked(spellings, "sequences"), "starts_in_word": starts, "ends_in_word": ends}

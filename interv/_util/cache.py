@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
+from interv._util.files import replacing
 from interv.errors import RunError
-from interv.files import replacing
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,15 +6,16 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from interv.artifacts.base import Artifact
 from interv.data.pairs import has_pairs, pairs_for
 from interv.data.prompts import Prompt, inviting_prompts, read_prompts
 from interv.errors import InputError, Unavailable, suggest
 from interv.methods import CLEAN, PROMPTING, REGISTRY, find_method
-from interv.methods.base import Artifact, Method
+from interv.methods.base import Method
 from interv.models.checkpoint import Checkpoint
 from interv.models.layers import chosen_layers
 from interv.models.tokens import encode
-from interv.spec import ARTIFACTS, DEFAULT_METHODS, DEFAULT_PROMPTS, DEFAULT_STRENGTHS, Spec
+from interv.spec.sweep import ARTIFACTS, DEFAULT_METHODS, DEFAULT_PROMPTS, DEFAULT_STRENGTHS, Spec
 from interv.topics import Topic, resolve_topic
 
 MOST_ROWS = 2_000_000
@@ -161,7 +162,7 @@ def _layers(spec: Spec, checkpoint: Checkpoint, methods: list[Method]) -> list[i
 
 
 def _place(plan: Plan, method: Method, named: bool) -> None:
-    if method.logit_alphas:
+    if not method.layered:
         plan.placements.append(Placement(method, None))
     elif method.artifacts is None:
         plan.placements += [Placement(method, layer) for layer in plan.layers]
@@ -180,9 +181,9 @@ def _place(plan: Plan, method: Method, named: bool) -> None:
 
 def _doses(spec: Spec, method: Method) -> list[dict[str, float]]:
     alphas = spec.alpha.get(method.name, []) if isinstance(spec.alpha, dict) else spec.alpha
-    if not alphas and method.logit_alphas:
+    if not alphas and not method.has_strength:
         signs = {-1 if strength < 0 else 1 for strength in spec.strength or [1]}
-        alphas = [float(sign * alpha) for sign in sorted(signs) for alpha in method.logit_alphas]
+        alphas = [float(sign * alpha) for sign in sorted(signs) for alpha in (2, 4, 6, 8, 10, 12, 16)]
     if alphas:
         return [{"alpha": alpha} for alpha in dict.fromkeys(alphas)]
     return [{"strength": strength} for strength in spec.strength or DEFAULT_STRENGTHS]
@@ -193,14 +194,14 @@ def _check_doses(spec: Spec, methods: list[Method]) -> None:
     for name in spec.alpha if isinstance(spec.alpha, dict) else ():
         if name not in known:
             raise InputError(f"alpha is given for {name!r}, which isn't a method.{suggest(name, known)}")
-    if spec.strength and methods and all(method.logit_alphas for method in methods):
+    if spec.strength and methods and all(not method.has_strength for method in methods):
         raise InputError(f"{methods[0].name} has no strength. Give --alpha, in logits.")
 
 
 def _variants(spec: Spec, method: Method) -> list[dict[str, Any]]:
     # Where a setting can't matter to a method, one value of it stands for all.
     keep_error = spec.keep_error if method.reconstructs else [min(spec.keep_error)]
-    positions = ["last"] if method.logit_alphas else spec.positions
+    positions = ["last"] if not method.layered else spec.positions
     return [
         {"schedule": schedule, "positions": position, "keep_error": keep}
         for position, schedule, keep in itertools.product(positions, spec.schedule, keep_error)

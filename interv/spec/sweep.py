@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, InstanceOf, StrictInt, ValidationInfo, field_validator, model_validator
 
+from interv._util.settings_file import normal_keys, read_toml, validate
 from interv.errors import InputError, suggest
-from interv.judges.settings import JudgeSettings
 from interv.methods import PROMPTING, REGISTRY
 from interv.methods.base import Method
-from interv.settings_file import normal_keys, read_toml, validate
+from interv.spec.judge import JudgeSettings
+from interv.spec.model import Count, ModelSettings, Name
 from interv.topics import Concept
 
 DEFAULT_METHODS = ("logit-lens", "steering", "probe", PROMPTING)
@@ -22,15 +23,21 @@ ARTIFACTS = {"sae": "sae", "tuned_lens": "tuned-lens", "reft": "reft-r1", "vecto
 
 Schedule = Literal["always", "until-hit", "ramp"]
 Number = Annotated[float, Field(allow_inf_nan=False, ge=-1e9, le=1e9)]
-Count = Annotated[StrictInt, Field(ge=1)]
-Name = Annotated[str, Field(min_length=1)]
-_LISTS = ("method", "topic", "layer", "strength", "positions", "keep_error", "schedule", "sae", "vector")
+_LISTS = (
+    "method",
+    "topic",
+    "layer",
+    "strength",
+    "positions",
+    "keep_error",
+    "schedule",
+    "sae",
+    "vector",
+    "column",
+)
 
 
-class Spec(JudgeSettings):
-    model: Name | None = None
-    remote: Name | None = None
-
+class Spec(JudgeSettings, ModelSettings):
     method: list[str | InstanceOf[Method]] = []
     topic: list[str] = list(DEFAULT_TOPICS)
     layer: list[StrictInt | Literal["all"]] = []
@@ -41,6 +48,7 @@ class Spec(JudgeSettings):
     schedule: list[Schedule] = ["always"]
 
     prompts: Path | None = None
+    column: list[Name] = []
     max_prompts: Count | None = None
     pairs: Path | None = None
     concepts: dict[str, Concept] = {}
@@ -52,30 +60,24 @@ class Spec(JudgeSettings):
     reft: Name | None = None
     vector: list[Path] = []
     allow_transfer: bool = False
-    lens_cutoff: Annotated[float, Field(ge=0, lt=1)] | None = None
+    lens_cutoff: Annotated[float, Field(ge=0, lt=1)] | Literal["paper"] | None = None
 
     max_new_tokens: Count = 30
     chat: bool = False
+    system: str | None = None
+    thinking: bool = False
     bos: bool = False
     temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     samples: Count = 1
     seed: Annotated[StrictInt, Field(ge=0)] = 0
 
-    device: Name | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    batch_size: Count | None = None
     shard: tuple[int, int] | None = None
     out: Path | None = None
 
-    @property
-    def model_name(self) -> str:
-        return self.remote or self.model or "gpt2"
-
-    @field_validator("model", "remote", "tuned_lens", "reft", "device", "dtype", "judge", mode="before")
+    @field_validator("judge", mode="before")
     @classmethod
-    def _as_text(cls, value: Any, info: ValidationInfo) -> Any:
-        value = str(value) if isinstance(value, Path) else value
-        return value.lower() if isinstance(value, str) and info.field_name in ("device", "dtype") else value
+    def _as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value
 
     @field_validator(*_LISTS, mode="before")
     @classmethod
@@ -125,8 +127,6 @@ class Spec(JudgeSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.model and self.remote:
-            raise ValueError("Give --model or --remote, not both.")
         if self.remote and (self.device or self.dtype):
             raise ValueError("The server chooses the device and dtype. Drop --device and --dtype.")
         if self.samples > 1 and self.temperature == 0:

@@ -6,15 +6,17 @@ from typing import Any
 
 import polars as pl
 
-from interv import judges, progress
+from interv import judges
+from interv._util import progress
+from interv._util.files import saving
+from interv._util.settings_file import validate
 from interv.errors import InputError
 from interv.judges.judge import Judge
-from interv.judges.settings import JudgeSettings
 from interv.run import Run, load
-from interv.settings_file import validate
-from interv.spec import flags
+from interv.spec.judge import JudgeSettings
+from interv.spec.sweep import flags
 from interv.store import reading
-from interv.store.writing import JOBS, Store, open_store, saving
+from interv.store.writing import JOBS, Store, open_store
 
 
 def judge(folder: str | Path, *, device: str | None = None, **settings: Any) -> Run:

@@ -8,14 +8,15 @@ from typing import Any
 import polars as pl
 
 from interv.backends.base import Backend, Call
-from interv.batches import Batcher, Done, topic_tokens
+from interv.engine.batches import Batcher, Done, topic_tokens
+from interv.engine.fitting import Fitted
+from interv.engine.plan import Condition, Plan
 from interv.errors import RunError
-from interv.fitting import Fitted
 from interv.metrics.repetition import distinct_bigrams
-from interv.metrics.success import first_hit, succeeds
+from interv.metrics.success import first_hit
 from interv.models.tokens import decode_continuations
-from interv.plan import Condition, Plan
 from interv.store.schema import DIRECTIONS, GENERATED
+from interv.topics import succeeds
 
 
 def generate_rows(
@@ -57,7 +58,7 @@ def _rows(batcher: Batcher, call: Call, result: dict[str, Any]) -> pl.DataFrame:
                     "text": text,
                     "token_ids": ids[index],
                     "success": succeeds(condition.topic, text),
-                    "first_hit": first_hit(condition.topic, text),
+                    "first_hit": first_hit(condition.topic.forms, text),
                     "token_prob": sum(probability[t] for t in tokens) / len(tokens) if tokens else None,
                     "edit_distance": distance,
                     "distinct_bigrams": distinct_bigrams(text),

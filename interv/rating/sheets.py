@@ -8,11 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from interv import cache
+from interv._util import cache
 from interv.data.tables import read_table
 from interv.errors import InputError
-from interv.judges.agreement import read_ratings
-from interv.judges.sources import read_texts, require_writable, write
+from interv.rating.agreement import read_ratings
+from interv.rating.sources import read_texts, require_writable, write
 from interv.report.exports import csv
 
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from interv import progress, record
+from interv._util import progress
 from interv.backends import open_backend
+from interv.engine import record
+from interv.engine.plan import Inputs, Plan, make_plan, read_inputs
+from interv.engine.scoring import judge_rows, open_judge, publish
 from interv.errors import InputError
-from interv.judging import judge_rows, open_judge, publish
-from interv.plan import Inputs, Plan, make_plan, read_inputs
 from interv.run import Run, load
-from interv.spec import Spec, command, make_spec
+from interv.spec.sweep import Spec, command, make_spec
 from interv.store import reading
 from interv.store.identity import first_difference, merge_info
 from interv.store.schema import CONDITION
@@ -22,8 +23,8 @@ from interv.store.writing import JOBS, Store, open_store
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
-    from interv.batches import Done
-    from interv.fitting import Fitted
+    from interv.engine.batches import Done
+    from interv.engine.fitting import Fitted
 
 _OUTPUTS = (reading.ROWS, "summary.csv", "report.html")
 
@@ -88,8 +89,8 @@ def _generate(store: Store, spec: Spec, inputs: Inputs, typed: str) -> None:
             record.run_info(plan, typed, backend.dtype, [])
         )  # so that a restart keeps the checkpoint
 
-    from interv.fitting import fit_methods
-    from interv.generation import generate_rows
+    from interv.engine.fitting import fit_methods
+    from interv.engine.generation import generate_rows
 
     fitted = fit_methods(plan, backend)
     done = _done(plan, fitted, backend, stored)
@@ -132,7 +133,7 @@ def _check_prompts(store: Store, plan: Plan, stored: pl.DataFrame) -> None:
 
 def _done(plan: Plan, fitted: Fitted, backend: Backend, stored: pl.DataFrame) -> Done:
     """The planned rows that are stored. Their conditions keep the stored α, so that none is split in two."""
-    from interv.batches import Batcher
+    from interv.engine.batches import Batcher
 
     def key(columns: dict[str, Any], inviting: bool) -> tuple[Any, ...]:
         named = columns if columns["strength"] is None else columns | {"alpha": None}

@@ -6,9 +6,9 @@ from tempfile import TemporaryFile
 
 import polars as pl
 
+from interv._util.files import replacing
 from interv.data.tables import read_table
 from interv.errors import InputError, RunError
-from interv.files import replacing
 from interv.store.reading import read_folder
 
 _PLURALS = {"texts": "text", "prompts": "prompt"}

@@ -1,0 +1,1 @@
+"""A sweep from end to end: plan, fit, generate, score and record."""
