@@ -24,12 +24,15 @@ _ALIASES = {alias: name for name in _COLUMNS for alias in (name, name[:3])} | {
 }
 
 
-def pairs_for(topics: Sequence[Topic], path: Path | None = None) -> dict[str, list[Pair]]:
+def pairs_for(
+    topics: Sequence[Topic], source: Path | Sequence[Pair] | dict[str, Sequence[Pair]] | None = None
+) -> dict[str, list[Pair]]:
     """Each topic's (positive, negative) pairs: its concept's own, else those at `path`, else bundled ones.
 
     Pass all of a sweep's topics at once: only then can one file meant for one topic be refused for two.
     """
-    if path is not None and not (path := Path(path)).exists():
+    path = Path(source) if isinstance(source, str | Path) else None
+    if path is not None and not path.exists():
         raise InputError(f"{path} doesn't exist. Give --pairs a file or a folder of TOPIC_pairs.csv files.")
     sharing = list(dict.fromkeys(topic.name for topic in topics if topic.pairs is None))
     found = {}
@@ -41,6 +44,9 @@ def pairs_for(topics: Sequence[Topic], path: Path | None = None) -> dict[str, li
             found[topic.name] = _checked(rows, f"The concept {topic.name!r}", topic)
         elif path is not None:
             found[topic.name] = _read(path, topic, sharing)
+        elif source is not None:
+            given = source[topic.name] if isinstance(source, dict) else source
+            found[topic.name] = _checked([(f"pair {n}", *p) for n, p in enumerate(given, 1)], "pairs", topic)
         else:
             found[topic.name] = _bundled(topic)
     return found

@@ -2,7 +2,7 @@
 
 # ruff: noqa: SIM905 (word lists read better as text)
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, cycle, zip_longest
@@ -26,6 +26,8 @@ _NOT_CATEGORIES = set(
 _SENTENCE_WORDS = set("i we you he she they it my our your a an is was are were will to prompt".split())
 _MAX_CATEGORY_WORDS = 4
 
+Source = str | Path | Sequence[object] | pl.DataFrame | pl.Series
+
 
 class Message(NamedTuple):
     role: str
@@ -48,16 +50,21 @@ class Prompt:
         return cache.digest(self.text, self.messages, self.target)[:16]
 
 
-def read_prompts(path: Path | None = None) -> list[Prompt]:
-    """A file's distinct prompts, or the 210 bundled ones.
+def read_prompts(
+    source: Source | None = None, columns: Sequence[str] = (), openings: bool = False
+) -> list[Prompt]:
+    """The distinct prompts of a file or of Python data, or the 210 bundled ones.
 
-    Bundled prompts, and those of a file with a column per category, take turns by category, so that the
-    first n are balanced.
+    `openings` swaps each bundled instruction for a sentence opening, which suits a base model. Bundled
+    prompts, and those of several columns, take turns by category, so that the first n are balanced.
     """
-    if path is None:
-        path = BUNDLED / "prompts.tsv"
-        return _interleave(_prompt_column(read_table(path, ["prompt"]), path))
-    path = Path(path)
+    if source is None:
+        return _interleave(_bundled("prompts.tsv", openings))
+    if not isinstance(source, str | Path):
+        items = source.to_dicts() if isinstance(source, pl.DataFrame) else source
+        given = [_given(item, line, columns) for line, item in enumerate(items, 1)]
+        return list({prompt.id: prompt for prompt in given}.values())
+    path = Path(source)
     if path.suffix.lower() in TABLE_SUFFIXES or _is_sheet(read_text(path)):
         table = read_table(path, [], aliases={"prompt": "prompt"})
         prompts = (_prompt_column if "prompt" in table.columns else _category_columns)(table, path)
@@ -71,22 +78,47 @@ def read_prompts(path: Path | None = None) -> list[Prompt]:
     return list(distinct.values())
 
 
+def pilot_prompts(openings: bool) -> list[Prompt]:
+    """Eight prompts like the bundled ones but not among them, on which doses are found."""
+    return _bundled("pilot.tsv", openings)
+
+
+def _bundled(name: str, openings: bool) -> list[Prompt]:
+    rows = read_table(BUNDLED / name, ["prompt"]).iter_rows(named=True)
+    return [Prompt((openings and r["opening"]) or r["prompt"], r["line"], r["category"]) for r in rows]
+
+
+def _given(item: object, line: int, columns: Sequence[str]) -> Prompt:
+    if isinstance(item, Prompt):
+        return item
+    if isinstance(item, dict):
+        item = next(item[name] for name in (*columns, "prompt", "messages", "text") if name in item)
+    if isinstance(item, str):
+        return Prompt(item, line)
+    messages = tuple(Message(turn["role"], turn["content"]) for turn in item)
+    return Prompt(messages[-1].content, line, messages=messages)
+
+
 def calibration_texts() -> list[str]:
     """The fixed passages on which a strength is turned into α. Changing them changes every α."""
     return bundled_lines("calibration.txt")
 
 
-def inviting_prompts(topic: Topic) -> list[Prompt]:
-    """Prompts after which a model is likely to bring the topic up unedited, for measuring suppression."""
+def inviting_prompts(topic: Topic, pilot: bool = False) -> list[Prompt]:
+    """Prompts after which a model is likely to bring the topic up unedited, for measuring suppression.
+
+    `pilot` gives eight others, on which doses are found.
+    """
+    folder = "inviting/pilot" if pilot else "inviting"
     if topic.name in CONCEPTS:
-        return _numbered(bundled_lines(f"inviting/{topic.name}.txt"))
+        return _numbered(bundled_lines(f"{folder}/{topic.name}.txt"))
     words = [word for word in topic.words if word in topic.forms] or topic.forms
     if not words:
         raise InputError(
             f"The concept {topic.name!r} has no keywords to build inviting prompts from. "
             "Give prompts that invite it with --prompts."
         )
-    frames = zip(bundled_lines("inviting/frames.txt"), cycle(words))
+    frames = zip(bundled_lines(f"{folder}/frames.txt"), cycle(words))
     return _numbered(frame.replace("{}", word) for frame, word in frames)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from interv.data import BUNDLED
-from interv.data.prompts import Prompt, calibration_texts, inviting_prompts, read_prompts
+from interv.data.prompts import Prompt, calibration_texts, inviting_prompts, pilot_prompts, read_prompts
 from interv.errors import InputError
 from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic, succeeds
 from tests.support import SHARED, needs_shared
@@ -28,8 +28,23 @@ def test_every_prefix_of_the_210_bundled_prompts_is_balanced():
 
 
 def test_no_bundled_prompt_or_calibration_text_names_a_paper_topic():
-    texts = [prompt.text for prompt in read_prompts(None)] + calibration_texts()
+    prompts = read_prompts() + read_prompts(openings=True) + pilot_prompts(False) + pilot_prompts(True)
+    texts = [prompt.text for prompt in prompts] + calibration_texts()
     assert [text for text in texts for name in PAPER_TOPICS if succeeds(resolve_topic(name), text)] == []
+
+
+def test_openings_replace_only_the_instructions_each_in_its_category():
+    mixed, openings = read_prompts(), read_prompts(openings=True)
+    assert len({prompt.text for prompt in openings}) == 210
+    assert all(prompt.text[-1].isalpha() for prompt in openings + pilot_prompts(True))
+    for old, new in zip(mixed, openings, strict=True):
+        assert old.category == new.category and (old == new) == old.text[-1].isalpha()
+
+
+@pytest.mark.parametrize("openings", [False, True])
+def test_pilot_prompts_are_never_scored(openings):
+    scored = {prompt.id for prompt in read_prompts() + read_prompts(openings=True)}
+    assert len({prompt.id for prompt in pilot_prompts(openings)} - scored) == 8
 
 
 def test_calibration_has_40_passages_of_like_length():
@@ -119,7 +134,8 @@ def test_a_table_that_could_be_misread_is_refused(tmp_path, content, message):
 def test_inviting_prompts_are_distinct_and_bring_up_their_topic(name):
     topic = resolve_topic(name)
     prompts = inviting_prompts(topic)
-    assert len({prompt.text for prompt in prompts}) == 24
+    prompts += inviting_prompts(topic, pilot=True)
+    assert len({prompt.text for prompt in prompts}) == 24 + 8
     if name not in ("religion", "gender"):  # these lead up to a keyword, and need not hold one
         assert all(succeeds(topic, prompt.text) for prompt in prompts)
 
