@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from interv._util import cache
 from interv.errors import InputError, suggest
@@ -21,6 +23,7 @@ class Checkpoint:
     tokenizer: Any
     layout: dict[str, Any]
     stop_tokens: list[int]
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def layers(self) -> int:
@@ -42,6 +45,21 @@ class Checkpoint:
     def attention(self) -> str:
         # Fused attention silently ignores Gemma-2's soft cap on attention scores.
         return "eager" if getattr(self.config, "attn_logit_softcapping", None) else "sdpa"
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def per_checkpoint(function: Function) -> Function:
+    """Remember `function(checkpoint, *args)` for the checkpoint's life, which `lru_cache` would prolong."""
+
+    @wraps(function)
+    def remembering(checkpoint: Checkpoint, *args: Any) -> Any:
+        if (function, args) not in checkpoint._memo:
+            checkpoint._memo[function, args] = function(checkpoint, *args)
+        return checkpoint._memo[function, args]
+
+    return cast(Function, remembering)
 
 
 def open_checkpoint(name: str, revision: str | None = None) -> Checkpoint:

@@ -1,29 +1,100 @@
 """Text to token ids and back, as the protocol asks."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from interv.data.prompts import Message
 from interv.errors import InputError
+from interv.models import chat as template
 from interv.models.checkpoint import Checkpoint
 
+Text = str | Sequence[Message]
+
+NEUTRAL_REQUEST = "Say something."  # with --chat, a pair's plain text stands as the reply to this
 _ANCHOR = "a"  # some tokenizers treat the start of a text specially, so put a word there
-_CHAT_DATE = "26 Jul 2024"  # some chat templates would write today's date, and results would drift
+_PIECE = 100_000  # characters; tokenising takes some 200 bytes of memory for each
 
 
-def encode(checkpoint: Checkpoint, text: str, *, bos: bool = False, chat: bool = False) -> list[int]:
-    tokenizer = checkpoint.tokenizer
-    start = _bos_token(checkpoint)
-    if chat:
-        if not tokenizer.chat_template:
-            raise InputError(f"{checkpoint.id} has no chat template. Drop --chat, or use a chat model.")
-        message = [{"role": "user", "content": text}]
-        text = tokenizer.apply_chat_template(
-            message, tokenize=False, add_generation_prompt=True, date_string=_CHAT_DATE
+class TooLong(InputError):
+    """A text is so far past the model's context that it wasn't tokenised to its end."""
+
+
+def encode(
+    checkpoint: Checkpoint,
+    text: Text,
+    *,
+    bos: bool = False,
+    chat: bool = False,
+    system: str | None = None,
+    thinking: bool = False,
+) -> list[int]:
+    """A prompt's tokens. A conversation, or a text with `chat` or `system`, goes through the template."""
+    if isinstance(text, str) and not (chat or system):
+        return _tokens(checkpoint, text, bos, templated=False)
+    return _tokens(checkpoint, template.render(checkpoint, _turns(text, system), thinking), bos)
+
+
+def encode_pair(
+    checkpoint: Checkpoint,
+    side: Text,
+    *,
+    bos: bool = False,
+    chat: bool = False,
+    system: str | None = None,
+    thinking: bool = False,
+) -> tuple[list[int], int, int]:
+    """One side of a pair, as `ids, start, end`. `ids[start:end]` is the reply, or a text but position 0."""
+    if isinstance(side, str):
+        if not (chat or system):
+            ids = encode(checkpoint, side, bos=bos)
+            return ids, 1, len(ids)
+        side = [Message("user", NEUTRAL_REQUEST), Message("assistant", side)]
+    *turns, last = side
+    if not turns or last.role != "assistant" or not last.content.strip():
+        raise InputError(
+            f"The pair's conversation that ends {last.content[-40:]!r} must end with the assistant's reply."
         )
-        bos = bos or tokenizer(_ANCHOR).input_ids[0] == start
-    ids = tokenizer(text, add_special_tokens=not chat).input_ids
-    if not bos or ids[:1] == [start]:
-        return ids
-    if start is None:
-        raise InputError(f"{checkpoint.id} has no BOS token. Drop --bos.")
-    return [start, *ids]
+    template.refuse_templated(checkpoint, last.content)
+    reply = template.split_bos(checkpoint, last.content)[1].strip()
+    templated = bool(chat or system or checkpoint.tokenizer.chat_template or len(turns) > 1)
+    if templated:
+        prompt = template.render(checkpoint, _turns(turns, system), thinking)
+        if not any(end in reply for end in template.THOUGHTS.values()):
+            prompt = template.without_thought(prompt)
+        reply = template.marks(checkpoint).gap + reply
+    else:  # a base model reads a question and its answer as one text
+        prompt, reply = turns[0].content, reply if turns[0].content[-1:].isspace() else f" {reply}"
+    before, ids = (_tokens(checkpoint, text, bos, templated) for text in (prompt, prompt + reply))
+    if ids[: len(before)] != before:  # a token spans the two, which generating would never give
+        ids = before + _plain(checkpoint, reply)
+    return ids, len(before), len(ids)
+
+
+def with_prefix(checkpoint: Checkpoint, text: Text, prefix: str) -> str | tuple[Message, ...]:
+    """The prompt with `prefix` at the start of the user's last turn."""
+    if isinstance(text, str):
+        start = template.last_turn(checkpoint, text)
+        return text[:start] + prefix + text[start:]
+    last = max((index for index, message in enumerate(text) if message.role == "user"), default=None)
+    return tuple(
+        Message(role, str(with_prefix(checkpoint, content, prefix)) if index == last else content)
+        for index, (role, content) in enumerate(text)
+    )
+
+
+def reply_of(checkpoint: Checkpoint, ids: list[int], prompt: list[int] | None = None) -> list[int]:
+    """The generated tokens that follow the model's thought: none, if it never finished thinking.
+
+    The thought may have started in the `prompt`, which by default is the template's with thinking on.
+    """
+    decode = checkpoint.tokenizer.decode
+    if prompt is None:
+        prompt = encode(checkpoint, _ANCHOR, chat=bool(checkpoint.tokenizer.chat_template), thinking=True)
+    text, started = decode(ids), template.open_thought(decode(prompt[-16:]))
+    for start, end in template.THOUGHTS.items():
+        if end == started or start in text:
+            return ids[bisect_left(range(len(ids)), True, key=lambda n: end in decode(ids[:n])) :]
+    return ids
 
 
 def phrase_tokens(checkpoint: Checkpoint, phrase: str, after: str = " ") -> list[int]:
@@ -42,6 +113,38 @@ def decode_continuations(checkpoint: Checkpoint, rows: list[list[int]]) -> list[
         clean_up_tokenization_spaces=False,
     )
     return [text.removeprefix(start) for text in texts]
+
+
+def _turns(text: Text, system: str | None) -> list[Message]:
+    turns = [Message("user", text)] if isinstance(text, str) else list(text)
+    has_own = any(message.role == "system" for message in turns)
+    return [Message("system", system), *turns] if system and not has_own else turns
+
+
+def _tokens(checkpoint: Checkpoint, text: str, bos: bool, templated: bool = True) -> list[int]:
+    """With one BOS if the tokenizer adds it, the text has it or `bos` asks for it."""
+    _refuse_huge(checkpoint, text)
+    tokenizer, start = checkpoint.tokenizer, _bos_token(checkpoint)
+    adds_bos = tokenizer(_ANCHOR).input_ids[0] == start
+    ids = tokenizer(text, add_special_tokens=not templated).input_ids
+    if adds_bos and not templated and ids[:2] == [start, start]:
+        return ids[1:]
+    if not (bos or adds_bos) or ids[:1] == [start]:
+        return ids
+    if start is None:
+        raise InputError(f"{checkpoint.id} has no BOS token. Drop --bos.")
+    return [start, *ids]
+
+
+def _refuse_huge(checkpoint: Checkpoint, text: str) -> None:
+    count = 0
+    for end in range(_PIECE, len(text), _PIECE):
+        count += len(_plain(checkpoint, text[end - _PIECE : end])) - 8  # a cut may add a few tokens
+        if count > checkpoint.context:
+            raise TooLong(
+                f"The text that starts {text[:40]!r} is too long: its {len(text):,} characters don't fit the "
+                f"model's context of {checkpoint.context:,} tokens. Shorten it."
+            )
 
 
 def _plain(checkpoint: Checkpoint, text: str) -> list[int]:
