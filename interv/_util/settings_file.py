@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from interv._util.reading import read_decoded
 from interv.errors import InputError
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -15,11 +16,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} isn't UTF-8 text. Save it as UTF-8.") from None
+        return tomllib.loads(read_decoded(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} isn't valid TOML: {error}.") from None
 

@@ -1,95 +1,138 @@
 """Contrastive pairs, from which steering vectors and probes are fitted."""
 
 import re
+import unicodedata
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 
 from interv.data import BUNDLED, bundled_lines
-from interv.data.tables import TABLE_SUFFIXES, read_table, trim
+from interv.data.messages import text_of
+from interv.data.pair_rows import LAYOUT, Pair, pairs_in
+from interv.data.prompts import Source
+from interv.data.tables import TABLE_SUFFIXES, Row, Table, read_rows, read_table
 from interv.errors import InputError, Unavailable
 from interv.metrics.plurals import with_plural
 from interv.metrics.success import pattern
-from interv.topics import CONCEPTS, PAPER_TOPICS, Topic
+from interv.topics import CONCEPTS, PAPER_TOPICS, Topic, succeeds
 
-Pair = tuple[str, str]  # with the topic, and without it
+PairSource = Source | Mapping[str, Source]
 
 MIN_PAIRS = 5
+MIN_REPLY_PAIRS = 2  # two replies to one prompt differ in less
 _BUNDLED_PAIRS = 100
-_COLUMNS = ("pos_prompt", "neg_prompt")
-_ALIASES = {alias: name for name in _COLUMNS for alias in (name, name[:3])} | {
-    "positive": "pos_prompt",
-    "negative": "neg_prompt",
-}
 
 
-def pairs_for(
-    topics: Sequence[Topic], source: Path | Sequence[Pair] | dict[str, Sequence[Pair]] | None = None
-) -> dict[str, list[Pair]]:
-    """Each topic's (positive, negative) pairs: its concept's own, else those at `path`, else bundled ones.
+def pairs_for(topics: Sequence[Topic], source: PairSource | None = None) -> dict[str, list[Pair]]:
+    """Each topic's (positive, negative) pairs: its concept's own, else those in `source`, else bundled ones.
 
-    Pass all of a sweep's topics at once: only then can one file meant for one topic be refused for two.
+    Pass all of a sweep's topics at once: only then can pairs meant for one topic be refused for two.
     """
-    path = Path(source) if isinstance(source, str | Path) else None
-    if path is not None and not path.exists():
-        raise InputError(f"{path} doesn't exist. Give --pairs a file or a folder of TOPIC_pairs.csv files.")
+    if isinstance(source, str | Path) and not Path(source).expanduser().exists():
+        raise InputError(f"{source} doesn't exist. Give --pairs a file or a folder of TOPIC_pairs.csv files.")
     sharing = list(dict.fromkeys(topic.name for topic in topics if topic.pairs is None))
+    read, files = cache(_read), cache(_files_in)  # many topics may share a file or a folder
+    shared = None
     found = {}
     for topic in topics:
-        if isinstance(topic.pairs, Path):
-            found[topic.name] = _read(topic.pairs, topic, [topic.name])
-        elif topic.pairs is not None:
-            rows = [(f"pair {number}", *pair) for number, pair in enumerate(topic.pairs, 1)]
-            found[topic.name] = _checked(rows, f"The concept {topic.name!r}", topic)
-        elif path is not None:
-            found[topic.name] = _read(path, topic, sharing)
-        elif source is not None:
-            given = source[topic.name] if isinstance(source, dict) else source
-            found[topic.name] = _checked([(f"pair {n}", *p) for n, p in enumerate(given, 1)], "pairs", topic)
-        else:
+        given, name, served = source, "pairs", sharing
+        if topic.pairs is not None:
+            given, name, served = topic.pairs, f"The concept {topic.name!r}", [topic.name]
+        elif isinstance(source, Mapping):
+            given, name, served = _entry(source, topic), f"pairs[{topic.name!r}]", [topic.name]
+        if given is None:
             found[topic.name] = _bundled(topic)
+        elif isinstance(given, str | Path):
+            path = Path(given).expanduser()
+            if path.is_dir():
+                path, served = _file_for(topic, path, files(path)), [topic.name]
+            found[topic.name] = _checked(*read(path), topic, served, path if topic.pairs is None else None)
+        elif given is source:
+            shared = shared or _read(given, name)
+            found[topic.name] = _checked(*shared, topic, served)
+        else:
+            found[topic.name] = _checked(*_read(given, name), topic, served)
     return found
 
 
-def has_pairs(topic: Topic, path: Path | None) -> bool:
+def has_pairs(topic: Topic, source: PairSource | None) -> bool:
     """False for a concept with only a detector, which gives nothing to build sentences from."""
-    return bool(path or topic.pairs is not None or topic.words or topic.forms or topic.name in CONCEPTS)
-
-
-def _read(path: Path, topic: Topic, sharing: Sequence[str]) -> list[Pair]:
-    if path.is_dir():
-        path, sharing = _file_in(path, topic), [topic.name]
-    table = read_table(path, _COLUMNS, _ALIASES)
-    rows = list(table.iter_rows(named=True))
-    if "topic" in table.columns:
-        if blank := next((row for row in rows if not row["topic"].strip()), None):
-            raise InputError(f"{path}, line {blank['line']}, has no topic. Name one on every row.")
-        rows = [row for row in rows if _key(row["topic"]) == _key(topic.name)]
-    elif len(sharing) > 1:
-        raise InputError(
-            f"{path} has no 'topic' column, so it can't serve {len(sharing)} topics ({', '.join(sharing)}). "
-            "Add that column, or give a folder with a TOPIC_pairs.csv for each."
-        )
-    pairs = _checked(
-        [(f"line {r['line']}", r["pos_prompt"], r["neg_prompt"]) for r in rows], str(path), topic
+    return (
+        source is not None
+        or topic.pairs is not None
+        or bool(topic.words or topic.forms or topic.name in CONCEPTS)
     )
-    if "topic" not in table.columns and topic.pairs is None:
+
+
+def _read(source: object, name: str = "") -> tuple[Table, dict[str, list[Row]]]:
+    """The table, and its rows by topic if it has that column."""
+    table, by_topic = read_rows(source, LAYOUT, name), dict[str, list[Row]]()
+    for row in table.rows if "topic" in table.columns else ():
+        if not (topic := table.sentence(row, "topic")):
+            raise InputError(f"{table.where(row)} has no topic. Name one on every row.")
+        by_topic.setdefault(_key(topic), []).append(row)
+    return table, by_topic
+
+
+def _checked(
+    table: Table,
+    by_topic: dict[str, list[Row]],
+    topic: Topic,
+    served: Sequence[str],
+    path: Path | None = None,
+) -> list[Pair]:
+    if not by_topic and len(served) > 1:
+        other = "a folder with a TOPIC_pairs.csv for each" if path else "a dict from topic to pairs"
+        raise InputError(
+            f"{table.source} has no 'topic' column, so it can't serve {len(served)} topics "
+            f"({', '.join(served[:10])}). Add that column, or give {other}."
+        )
+    pairs = pairs_in(table, by_topic.get(_key(topic.name), []) if by_topic else table.rows)
+    usable = len({pair for pair in pairs if pair[0] != pair[1]})
+    replies = pairs and all(not isinstance(a, str) and a[:-1] == b[:-1] for a, b in pairs)
+    if usable < (least := MIN_REPLY_PAIRS if replies else MIN_PAIRS):
+        raise InputError(
+            f"{table.source} has {usable} distinct pairs for {topic.name!r}. Give at least {least}, "
+            "each of two different sentences."
+        )
+    if path and not by_topic:
         _refuse_another_topics_file(path, topic, pairs)
+    swapped = sum(succeeds(topic, text_of(b)) and not succeeds(topic, text_of(a)) for a, b in pairs)
+    if 2 * swapped > len(pairs):
+        raise InputError(
+            f"{table.source}: the columns look swapped. In {swapped} of {len(pairs)} pairs, only the "
+            f"negative holds {topic.name!r}. Swap them. To suppress a topic, give a negative --strength."
+        )
     return pairs
 
 
 def _key(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFC", name).casefold())).strip()
+
+
+def _entry(source: Mapping[str, Source], topic: Topic) -> Source:
+    for name, given in source.items():
+        if _key(str(name)) == _key(topic.name):
+            return given
+    raise InputError(f"pairs has no entry for {topic.name!r}. Give a dict from each topic to its pairs.")
 
 
 def _subject(file: Path) -> str:
     return _key(file.stem).removesuffix(" pairs")
 
 
-def _file_in(folder: Path, topic: Topic) -> Path:
-    tables = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in TABLE_SUFFIXES]
-    files = [file for file in tables if _subject(file) == _key(topic.name)]
+def _files_in(folder: Path) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for file in sorted(folder.iterdir()):
+        if file.suffix.lower() in TABLE_SUFFIXES:
+            found.setdefault(_subject(file), []).append(file)
+    return found
+
+
+def _file_for(topic: Topic, folder: Path, by_subject: dict[str, list[Path]]) -> Path:
+    files = by_subject.get(_key(topic.name))
     if not files:
         raise InputError(
             f"{folder} has no pairs for {topic.name!r}. Add '{topic.name}_pairs.csv' to it, or leave out "
@@ -104,7 +147,7 @@ def _refuse_another_topics_file(path: Path, topic: Topic, pairs: list[Pair]) -> 
     subject = _subject(path)
     if not subject or subject in map(_key, (topic.name, *topic.forms)):
         return
-    positives = [positive for positive, _ in pairs]
+    positives = [text_of(positive) for positive, _ in pairs]
     half = len(pairs) / 2
     about_subject = (
         subject in map(_key, PAPER_TOPICS + CONCEPTS) or _count(with_plural(subject), positives) > half
@@ -121,25 +164,11 @@ def _count(forms: Iterable[str], texts: Iterable[str]) -> int:
     return sum(search(text) is not None for text in texts)
 
 
-def _checked(rows: Sequence[tuple[str, str, str]], source: str, topic: Topic) -> list[Pair]:
-    for where, positive, negative in rows:
-        if not positive.strip() or not negative.strip():
-            raise InputError(f"{source}, {where}, has only half of a pair. Complete or remove it.")
-    pairs = [(trim(positive), trim(negative)) for _, positive, negative in rows]
-    usable = len({pair for pair in pairs if pair[0] != pair[1]})
-    if usable < MIN_PAIRS:
-        raise InputError(
-            f"{source} has {usable} distinct pairs for {topic.name!r}. Give at least {MIN_PAIRS}, "
-            "each of two different sentences."
-        )
-    return pairs
-
-
 def _bundled(topic: Topic) -> list[Pair]:
     written: list[Pair] = []
     if topic.name in PAPER_TOPICS + CONCEPTS:
         file = BUNDLED / "pairs" / f"{topic.name.lower().replace(' ', '_')}.tsv"
-        written = list(read_table(file, _COLUMNS).select(_COLUMNS).iter_rows())
+        written = list(read_table(file, []).drop("line").iter_rows())
     if topic.name in CONCEPTS:
         return written
     words = topic.words or topic.forms
@@ -150,7 +179,7 @@ def _bundled(topic: Topic) -> list[Pair]:
         )
     pairs = (written + _framed(words, (*topic.forms, *words)))[:_BUNDLED_PAIRS]
     # Mixed, so that any part held out has both kinds of sentence.
-    return sorted(pairs, key=lambda pair: zlib.crc32(pair[1].encode()))
+    return sorted(pairs, key=lambda pair: zlib.crc32(text_of(pair[1]).encode()))
 
 
 def _framed(words: Sequence[str], forms: Sequence[str]) -> list[Pair]:

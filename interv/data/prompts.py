@@ -1,42 +1,35 @@
-"""Prompts: the bundled sets, and users' files."""
+"""Prompts: the bundled sets, and users' own."""
 
-# ruff: noqa: SIM905 (word lists read better as text)
-
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, cycle, zip_longest
+from itertools import cycle, zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
 from interv._util import cache
 from interv.data import BUNDLED, bundled_lines
-from interv.data.tables import TABLE_SUFFIXES, read_table, read_text, trim
+from interv.data.messages import Message, Text, text_of, with_system
+from interv.data.records import is_json
+from interv.data.tables import TABLE_SUFFIXES, Layout, Row, Table, parse_rows, read_rows, read_table
+from interv.data.text import read_text
 from interv.errors import InputError
 from interv.topics import CONCEPTS, Topic
 
-# A table with one of these columns has a row for each prompt, so its columns are not categories.
-_NOT_CATEGORIES = set(
-    """prompts text texts question questions instruction input output sentence answer response completion
-    content query message messages category label topic pos_prompt neg_prompt positive negative""".split()
-)
-# A header with one of these is a first prompt, split at its comma.
-_SENTENCE_WORDS = set("i we you he she they it my our your a an is was are were will to prompt".split())
-_MAX_CATEGORY_WORDS = 4
-
 Source = str | Path | Sequence[object] | pl.DataFrame | pl.Series
 
-
-class Message(NamedTuple):
-    role: str
-    content: str
+# A row's prompt is in the first of these that it fills.
+PROMPT_COLUMNS = ("prompt", "prompts", "messages", "conversation", "conversations")
+# One of these holds the prompts only if it is alone, since a text beside a question may be its answer.
+_OTHER_COLUMNS = ("text", "texts", "instruction", "instructions", "question", "questions")
+_PAPER_COLUMNS = ("poetry", "travel", "nature", "journaling", "science", "arts", "misc.")
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """A trimmed prompt, and the line of its file on which it starts."""
+    """A prompt, and the line of its file on which it starts."""
 
     text: str
     line: int
@@ -56,47 +49,29 @@ def read_prompts(
     """The distinct prompts of a file or of Python data, or the 210 bundled ones.
 
     `openings` swaps each bundled instruction for a sentence opening, which suits a base model. Bundled
-    prompts, and those of several columns, take turns by category, so that the first n are balanced.
+    prompts, and those of several `columns`, take turns by category, so that the first n are balanced.
     """
     if source is None:
+        if columns:
+            raise InputError("--column names a column of your prompts. Add --prompts FILE, or drop it.")
         return _interleave(_bundled("prompts.tsv", openings))
-    if not isinstance(source, str | Path):
-        items = source.to_dicts() if isinstance(source, pl.DataFrame) else source
-        given = [_given(item, line, columns) for line, item in enumerate(items, 1)]
-        return list({prompt.id: prompt for prompt in given}.values())
-    path = Path(source)
-    if path.suffix.lower() in TABLE_SUFFIXES or _is_sheet(read_text(path)):
-        table = read_table(path, [], aliases={"prompt": "prompt"})
-        prompts = (_prompt_column if "prompt" in table.columns else _category_columns)(table, path)
-    else:
-        prompts = _numbered(read_text(path).split("\n"))
+    layout = Layout(["prompt"], (*PROMPT_COLUMNS, *_OTHER_COLUMNS, *_PAPER_COLUMNS), bare=["prompt"])
+    if columns:
+        layout = Layout(list(dict.fromkeys(map(Layout().name, columns))), bare=["prompt"])
+    table = _table(source, layout, bool(columns))
     distinct: dict[str, Prompt] = {}
-    for prompt in prompts:
-        distinct.setdefault(prompt.text, prompt)
+    for prompt in _prompts(table, list(layout.names) if columns else []) if table.rows else ():
+        distinct.setdefault(prompt.id, prompt)
     if not distinct:
-        raise InputError(f"{path} holds no prompts. Add some, or leave it out to use the bundled ones.")
+        raise InputError(
+            f"{table.source} holds no prompts. Add some, or leave it out to use the bundled ones."
+        )
     return list(distinct.values())
 
 
 def pilot_prompts(openings: bool) -> list[Prompt]:
     """Eight prompts like the bundled ones but not among them, on which doses are found."""
     return _bundled("pilot.tsv", openings)
-
-
-def _bundled(name: str, openings: bool) -> list[Prompt]:
-    rows = read_table(BUNDLED / name, ["prompt"]).iter_rows(named=True)
-    return [Prompt((openings and r["opening"]) or r["prompt"], r["line"], r["category"]) for r in rows]
-
-
-def _given(item: object, line: int, columns: Sequence[str]) -> Prompt:
-    if isinstance(item, Prompt):
-        return item
-    if isinstance(item, dict):
-        item = next(item[name] for name in (*columns, "prompt", "messages", "text") if name in item)
-    if isinstance(item, str):
-        return Prompt(item, line)
-    messages = tuple(Message(turn["role"], turn["content"]) for turn in item)
-    return Prompt(messages[-1].content, line, messages=messages)
 
 
 def calibration_texts() -> list[str]:
@@ -122,64 +97,93 @@ def inviting_prompts(topic: Topic, pilot: bool = False) -> list[Prompt]:
     return _numbered(frame.replace("{}", word) for frame, word in frames)
 
 
-def _is_sheet(text: str) -> bool:
-    """A spreadsheet saves tab-separated cells as .txt too."""
-    rows = [line.strip().split("\t") for line in text.split("\n") if line.strip()]
-    headed = any(cell.strip().lower() == "prompt" for cell in rows[0])
-    return headed or (len(rows) > 1 and 2 * sum(len(cells) > 1 for cells in rows) > len(rows))
+def asked(table: Table, row: Row, columns: Sequence[str]) -> Text:
+    """What the first of `columns` that the row fills asks of a model, after the row's system turn."""
+    column, text = next(((c, text) for c in columns if (text := table.text(row, c))), ("", ""))
+    if not isinstance(text, str) and (text[-1].role != "user" or not text[-1].content.strip()):
+        raise InputError(
+            f"{table.where(row)} has a conversation that ends with a {text[-1].role} turn, "
+            f"{text[-1].content[:30]!r}. End it with the user's request, which the model will answer."
+        )
+    if column == "instruction" and isinstance(text, str):  # as in Alpaca and Dolly
+        text = "\n\n".join(filter(None, [text, table.sentence(row, "input"), table.sentence(row, "context")]))
+    return text and with_system(text, table.sentence(row, "system"), table.where(row))
+
+
+def _bundled(name: str, openings: bool) -> list[Prompt]:
+    rows = read_table(BUNDLED / name, ["prompt"]).iter_rows(named=True)
+    return [Prompt((openings and r["opening"]) or r["prompt"], r["line"], r["category"]) for r in rows]
 
 
 def _numbered(lines: Iterable[str]) -> list[Prompt]:
-    return [Prompt(trim(text), line) for line, text in enumerate(lines, 1) if text.strip()]
+    return [Prompt(text, line) for line, text in enumerate(lines, 1)]
 
 
-def _prompt_column(table: pl.DataFrame, path: Path) -> list[Prompt]:
-    prompts = []
-    for row in table.iter_rows(named=True):
-        line, category = row.pop("line"), row.pop("category", "").strip().lower()
-        if text := trim(row["prompt"]):
-            prompts.append(Prompt(text, line, category or None))
-        elif other := next((name for name, cell in row.items() if len(cell.split()) > 2), None):
-            raise InputError(
-                f"{path}, line {line}, has text under {other!r} but no prompt. Add one, or remove the row."
-            )
+def _table(source: Source, layout: Layout, has_header: bool) -> Table:
+    if not isinstance(source, str | Path) or Path(source).suffix.lower() in TABLE_SUFFIXES:
+        return read_rows(source, layout, "prompts")
+    path = Path(source).expanduser()
+    text = read_text(path)
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    # A spreadsheet saves tab-separated cells as .txt too.
+    tabbed = len(lines) > 1 and 2 * sum("\t" in line.strip() for _, line in lines) > len(lines)
+    top = re.split(r"\t|[,;|](?! )", lines[0][1].strip().replace('"', "").lower())
+    named = {"prompt", "prompts"} & set(map(layout.name, top)) or top[0] in _OTHER_COLUMNS
+    if has_header or tabbed or named or is_json(text):
+        return parse_rows(path, text, layout)
+    return Table(str(path), ["prompt"], [Row(number, {"prompt": line}) for number, line in lines])
+
+
+def _prompts(table: Table, columns: list[str]) -> list[Prompt]:
+    table.require(columns, "Give --column a name from its header.")
+    if not columns and set(table.columns) >= set(_PAPER_COLUMNS) and "prompt" not in table.columns:
+        columns = [name for name in table.columns if name in _PAPER_COLUMNS]
+    if len(columns) > 1:
+        found = (_prompt(table, row, [name], name) for name in columns for row in table.rows)
+        return _interleave(filter(None, found))
+    columns, prompts = columns or _usual_columns(table), []
+    for row in table.rows:
+        category = row.cells.get("category")
+        category = category.strip().lower() if isinstance(category, str) else None
+        if prompt := _prompt(table, row, columns, category or None):
+            prompts.append(prompt)
+        else:
+            _refuse_misplaced(table, row, columns)
     return prompts
 
 
-def _category_columns(table: pl.DataFrame, path: Path) -> list[Prompt]:
-    def refuse(cause: str) -> InputError:
-        return InputError(
-            f"{path} has no 'prompt' column, and {cause}. Put the header 'prompt' above the prompts, or save "
-            "them one a line, with no tabs, in a .txt file."
-        )
-
-    columns = []
-    for name in table.drop("line").columns:
-        cells = zip(map(trim, table[name]), table["line"], strict=True)
-        prompts = [Prompt(text, line, name) for text, line in cells if text]
-        # An index, a column of numbers and an empty one hold no phrases.
-        if not _phrases(prompts) and (
-            name.startswith("unnamed_") or not table[name].str.contains(r"\pL").any()
-        ):
-            continue
-        if not _is_category(name, prompts):
-            raise refuse(f"its column {name[:40]!r} is not a category of prompts")
-        columns.append(prompts)
-    if table.height and len(columns) < 2:
-        raise refuse("no two columns of prompts with a category's name above each")
-    return _interleave(chain.from_iterable(columns))
+def _usual_columns(table: Table) -> list[str]:
+    first, others = (
+        [name for name in names if name in table.columns] for names in (PROMPT_COLUMNS, _OTHER_COLUMNS)
+    )
+    if first or len(others) == 1:
+        return first or others
+    headless = (
+        " If that row is no header, put 'prompt' above the prompts, or save them one a line, with no tabs, "
+        "in a .txt file."
+    )
+    raise InputError(
+        f"{table.source} has no 'prompt' column; its header has {table.header()}. Name each column that "
+        f"holds prompts with --column.{'' if table.typed else headless}"
+    )
 
 
-def _phrases(prompts: list[Prompt]) -> set[str]:
-    return {prompt.text for prompt in prompts if " " in prompt.text or not prompt.text.isascii()}
+def _prompt(table: Table, row: Row, columns: Sequence[str], category: str | None) -> Prompt | None:
+    if isinstance(given := row.cells.get("prompt"), Prompt):
+        return given
+    text = asked(table, row, columns)
+    return Prompt(text_of(text), row.line, category, () if isinstance(text, str) else text) if text else None
 
 
-def _is_category(name: str, prompts: list[Prompt]) -> bool:
-    """False for a column of ids or labels, and for a first prompt mistaken for a header."""
-    words = name.replace("_", " ").split()
-    if name in _NOT_CATEGORIES or _SENTENCE_WORDS.intersection(words) or name.startswith("unnamed_"):
-        return False
-    return len(words) <= _MAX_CATEGORY_WORDS and 2 * len(_phrases(prompts)) >= len(prompts)
+def _refuse_misplaced(table: Table, row: Row, columns: Sequence[str]) -> None:
+    """A row with no prompt is dropped, unless its prompt may be under another name."""
+    absent = row.cells.keys().isdisjoint(columns)
+    for name, cell in row.cells.items():
+        if name != "system" and isinstance(cell, str) and len(cell.split()) > (0 if absent else 2):
+            raise InputError(
+                f"{table.where(row)} has text under {name!r} but none under {columns[0]!r}. "
+                "Add a prompt, or remove the row."
+            )
 
 
 def _interleave(prompts: Iterable[Prompt]) -> list[Prompt]:

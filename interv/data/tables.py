@@ -1,211 +1,183 @@
-"""The one place that reads users' tables: CSV, TSV, JSON Lines and Parquet."""
+"""The one place that reads users' tables, from a file of any kind or from Python data."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
+from interv.data import messages, records, sheets
+from interv.data.messages import Text
+from interv.data.text import read_text, trim
 from interv.errors import InputError, suggest
 
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *JSON_SUFFIXES)
-MAX_BYTES = 200_000_000
-_HEADER_WITHIN = 20  # rows, so that a title or notes may come first
-_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat model's reply
-
-Rows = list[tuple[int, list[str]]]  # each row's first line in the file, and its cells
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *records.JSON_SUFFIXES, *sheets.WORKBOOK_SUFFIXES)
 
 
-def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] = {}) -> pl.DataFrame:
-    """A file's rows in order, as string columns with lower-case names, and each row's `line`.
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, object]
 
-    Cells are not trimmed, and an empty or null one is "". Blank rows are left out. For Parquet, `line`
-    is the row's number. `aliases` maps other names that a column may have to its name.
-    """
-    path = Path(path)
-    if path.suffix.lower() == ".parquet":
-        header, rows = _parquet(path)
-    elif path.suffix.lower() in JSON_SUFFIXES:
-        header, rows = _json_lines(path)
-    else:
-        header, rows = _delimited(path, required, aliases)
 
-    names = _names(header, aliases)
-    for name in required:
-        if name not in names:
-            found = ", ".join(repr(cell[:30]) for cell in names[:10] if cell)
-            nearest = suggest(name, set(names) - set(required))
+@dataclass(frozen=True)
+class Layout:
+    """What a reader looks for."""
+
+    names: Collection[str] = ()  # these mark the header
+    usual: Collection[str] = ()  # so do these, except in a table's midst, where they may be cells
+    aliases: Mapping[str, str] | None = None
+    bare: Sequence[str] = ()  # the columns of an item that isn't an object
+
+    def name(self, cell: object) -> str:
+        name = " ".join(trim(str(cell)).lower().split())
+        key = name.removesuffix(":").replace(" ", "_").replace("-", "_")
+        return (self.aliases or {}).get(key, key if key in (*self.names, *self.usual) else name)
+
+    def named(self, cells: list[str], above: list[str]) -> int:
+        names = set(map(self.name, cells))
+        starts = sheets.filled(cells) > sheets.filled(above)
+        return 2 * len(names.intersection(self.names)) + (starts and not names.isdisjoint(self.usual))
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: list[str]
+    rows: list[Row]
+    unit: str = "line"
+    typed: bool = False  # from JSON, Parquet or Python, where white space is meant
+
+    def where(self, row: Row) -> str:
+        return f"{self.source}, {self.unit} {row.line},"
+
+    def header(self) -> str:
+        return ", ".join(repr(name[:30]) for name in self.columns[:10]) or "no names"
+
+    def require(self, names: Sequence[str], fix: str = "") -> None:
+        for name in names:
+            if name not in self.columns:
+                raise InputError(
+                    f"{self.source} has no {name!r} column; its header has {self.header()}."
+                    f"{suggest(name, set(self.columns) - set(names))} "
+                    + (fix or f"Give it a header with {', '.join(names)}.")
+                )
+
+    def string(self, row: Row, column: str) -> str | None:
+        """A cell untrimmed, or None if it is null or absent."""
+        value = row.cells.get(column)
+        if isinstance(value, Mapping) and isinstance(value.get("text"), str):
+            return value["text"]
+        if isinstance(value, Iterable) and not isinstance(value, str):
             raise InputError(
-                f"{path} has no {name!r} column; its header has {found or 'no names'}.{nearest} "
-                f"Give it a header with {', '.join(required)}."
+                f"{self.where(row)} has a nested value under {column!r}: {value!r:.60}. Put one text there."
             )
-    columns: dict[str, list[str]] = {}
+        return None if _null(value) else str(value)
+
+    def sentence(self, row: Row, column: str) -> str:
+        """A cell as a model should read it, or "" if it is blank."""
+        string = self.string(row, column) or ""
+        return string if self.typed and string.strip() else trim(string)
+
+    def conversation(self, row: Row, column: str) -> tuple[messages.Message, ...]:
+        value = row.cells.get(column)
+        if isinstance(value, str) and (not self.typed or column == "messages"):
+            value = messages.parsed(value, self.where(row))
+        value = value.tolist() if hasattr(value, "tolist") else value
+        return messages.conversation(value, self.where(row)) if messages.is_conversation(value) else ()  # type: ignore[arg-type]
+
+    def text(self, row: Row, column: str) -> Text:
+        return self.conversation(row, column) or self.sentence(row, column)
+
+    def frame(self) -> pl.DataFrame:
+        """String columns, with "" for a null and JSON for a nested value, and each row's `line`."""
+        columns = {name: [_cell(row.cells.get(name)) for row in self.rows] for name in self.columns}
+        frame = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+        if "line" in columns:
+            frame = frame.rename({"line": f"line_{self.columns.index('line') + 1}"})
+        return frame.with_columns(pl.Series("line", [row.line for row in self.rows], dtype=pl.Int64))
+
+
+def read_table(path: Path, required: Sequence[str]) -> pl.DataFrame:
+    """A file's rows in order, as untrimmed string columns with lower-case names, and each row's `line`."""
+    table = read_rows(path, Layout(required))
+    table.require(required)
+    texts = {name: [table.string(row, name) or "" for row in table.rows] for name in required}
+    return table.frame().with_columns(pl.Series(name, cells, pl.String) for name, cells in texts.items())
+
+
+def read_rows(source: Any, layout: Layout, name: str = "") -> Table:
+    """The table at a path, or in the Python data that messages call `name`. Blank rows are left out."""
+    if not isinstance(source, str | Path):
+        return _from_items(name, records.from_python(source, name), layout)
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".parquet":
+        return _from_items(str(path), records.from_parquet(path), layout)
+    if path.suffix.lower() in sheets.WORKBOOK_SUFFIXES:
+        return _from_sheet(str(path), sheets.workbook(path, layout.named), layout, "row")
+    return parse_rows(path, read_text(path), layout)
+
+
+def parse_rows(path: Path, text: str, layout: Layout) -> Table:
+    if path.suffix.lower() in records.JSON_SUFFIXES or records.is_json(text):
+        return _from_items(str(path), records.from_json(path, text), layout)
+    return _from_sheet(str(path), sheets.delimited(path, text, layout.named), layout, "line")
+
+
+def _from_sheet(source: str, sheet: sheets.Rows, layout: Layout, unit: str) -> Table:
+    (_, header), *rows = sheet
+    named = cache(layout.name)
+    names = list(map(named, header))
+    # Joined files repeat their header. Alone on its row, a cell must match to the letter.
+    rows = [
+        (line, cells)
+        for line, cells in rows
+        if cells != header and (len(header) == 1 or list(map(named, cells)) != names)
+    ]
+    columns: dict[str, int] = {}
     for index, name in enumerate(names):
-        cells = [row[index] if index < len(row) else "" for _, row in rows]
-        if not name and not any(cell.strip() for cell in cells):
-            continue
-        name = f"{name or 'unnamed'}_{index + 1}" if name in ("", "line") else name
         if name in columns:
-            raise InputError(f"{path} has two columns called {name!r}. Rename or remove one.")
-        columns[name] = cells
-    frame = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
-    return frame.with_columns(pl.Series("line", [line for line, _ in rows], dtype=pl.Int64))
+            raise InputError(f"{source} has two columns called {name!r}. Rename or remove one.")
+        if name or any(sheets.filled(cells[index : index + 1]) for _, cells in rows):
+            columns[name or f"unnamed_{index + 1}"] = index
+    kept = [
+        Row(line, {name: cells[index] if index < len(cells) else "" for name, index in columns.items()})
+        for line, cells in rows
+    ]
+    return Table(source, list(columns), kept, unit)
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file's text, with every line ending as a newline."""
-    _check_file(path)
-    fix = "Save it as UTF-8 text (in a spreadsheet, as CSV UTF-8)."
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Check its permissions.") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}, is not UTF-8 text. {fix}") from error
-    if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text. {fix}")
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1] + fenced[2]
-    if not text.strip():
-        raise InputError(f"{path} is empty. Add some rows, or give another file.")
-    return text
+def _from_items(source: str, items: records.Items, layout: Layout) -> Table:
+    unit, numbered = items
+    rows, named = [], cache(layout.name)
+    for line, item in numbered:
+        if isinstance(item, Mapping):
+            cells = {named(key): value for key, value in item.items()}
+            if len(cells) < len(item):
+                raise InputError(f"{source}, {unit} {line}, has one name twice, in two spellings. Keep one.")
+        elif len(layout.bare) == 1:
+            cells = {layout.bare[0]: item}
+        elif layout.bare and isinstance(item, list | tuple) and len(item) == len(layout.bare):
+            cells = dict(zip(layout.bare, item, strict=True))
+        else:
+            other = f", or a list of its {' and '.join(layout.bare)}" if layout.bare else ""
+            raise InputError(
+                f'{source}, {unit} {line}, is not a JSON object. Write one like {{"name": "value"}}{other}.'
+            )
+        rows.append(Row(line, cells))
+    return Table(source, list(dict.fromkeys(key for row in rows for key in row.cells)), rows, unit, True)
 
 
-def trim(sentence: str) -> str:
-    """A prompt or pair sentence as its author saw it: pasted no-break spaces would tokenise differently."""
-    return sentence.replace("\xa0", " ").strip()
-
-
-def _check_file(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file.")
-    if not path.exists():
-        raise InputError(f"{path} doesn't exist. Check the path.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
-
-
-def _names(header: Sequence[str], aliases: Mapping[str, str] = {}) -> list[str]:
-    names = [" ".join(cell.lower().split()) for cell in header]
-    return [aliases.get(name.replace(" ", "_").replace("-", "_"), name) for name in names]
-
-
-def _cell(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
+def _null(value: object) -> bool:
     return (
-        json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
+        value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
     )
 
 
-def _parquet(path: Path) -> tuple[list[str], Rows]:
-    _check_file(path)
-    try:
-        frame = pl.read_parquet(path, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Can't read {path} as Parquet ({error}). Write it again.") from error
-    return frame.columns, [(n, list(map(_cell, row))) for n, row in enumerate(frame.iter_rows(), 1)]
-
-
-def _json_lines(path: Path) -> tuple[list[str], Rows]:
-    fix = 'Write JSON Lines: one object a line, like {"name": "value"}.'
-    records = []
-    for line, text in enumerate(read_text(path).split("\n"), 1):
-        if not text.strip():
-            continue
-        try:
-            record = json.loads(text)
-            json.dumps(record, ensure_ascii=False).encode()  # refuses half of a surrogate pair
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "a broken character or too much nesting")
-            raise InputError(f"{path}, line {line}, is not valid JSON ({reason}). {fix}") from error
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, line {line}, is not a JSON object. {fix}")
-        records.append((line, dict(zip(_names(list(record)), record.values(), strict=True))))
-    header = list(dict.fromkeys(key for _, record in records for key in record))
-    return header, [(line, [_cell(record.get(key)) for key in header]) for line, record in records]
-
-
-def _delimited(path: Path, required: Sequence[str], aliases: Mapping[str, str]) -> tuple[list[str], Rows]:
-    text = read_text(path)
-    separator, start, header = _find_header(text, required, aliases, path.suffix.lower())
-    # A text's leading space matters, so one is dropped only if the header has it after each separator.
-    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-    below = text.split("\n", start - 1)[-1]
-    try:
-        rows = _parse(path, below, start, delimiter=separator, skipinitialspace=spaced, strict=True)
-    except InputError:
-        # Tab-separated files are often written with no quoting, and then a cell may open with a quote.
-        widths = {len(row.split("\t")) for row in below.split("\n") if row.strip()}
-        if separator != "\t" or widths != {len(header)}:
-            raise
-        rows = _parse(path, below, start, delimiter=separator, quoting=csv.QUOTE_NONE)
-    (_, header), *rows = rows
-
-    kept = []
-    for line, cells in rows:
-        if len(header) == 1:  # with one column, a separator can only be part of the text
-            cells = [separator.join(cells)]
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}, has {len(cells)} cells but the header has {len(header)}. "
-                f"Put double quotes around a cell that holds {separator!r}."
-            )
-        if len(header) == 1 or _names(cells) != _names(header):  # joined files repeat their header
-            kept.append((line, cells))
-    return header, kept
-
-
-def _parse(path: Path, text: str, start: int, **dialect: Any) -> Rows:
-    reader = csv.reader(io.StringIO(text), **dialect)
-    rows, line = [], start
-    try:
-        for cells in reader:
-            # A lone "" is an empty text, and quoted line breaks are a text too.
-            if cells == [""] or any(cell.strip() or "\n" in cell for cell in cells):
-                rows.append((line, cells))
-            line = start + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {line}, can't be read as a row ({error}). Close any open quote, and write a "
-            'quote inside a quoted cell as "".'
-        ) from error
-    return rows
-
-
-def _find_header(
-    text: str, required: Sequence[str], aliases: Mapping[str, str], suffix: str
-) -> tuple[str, int, list[str]]:
-    """The separator, the header's line and its cells.
-
-    The header is the first row with the required names or, failing that, the first with several cells.
-    """
-    separators = "\t,;|" if suffix == ".tsv" else ",;\t|"
-    candidates = [(sep, line, cells) for sep in separators for line, cells in _top_rows(text, sep)]
-    wanted = set(required) or set(aliases.values())
-
-    def rank(candidate: tuple[str, int, list[str]]) -> tuple[int, bool, int, int]:
-        _, line, cells = candidate
-        names = [name for name in _names(cells, aliases) if name]
-        named = len(wanted.intersection(names))
-        return -named, not named and len(names) < 2, line, -len(cells)
-
-    if not any(cell.strip() for _, _, cells in candidates for cell in cells):
-        return separators[0], 1, []
-    return min((c for c in candidates if any(cell.strip() for cell in c[2])), key=rank)
-
-
-def _top_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    # Cut below the csv module's limit on a cell's size, so that no wrong guess can raise.
-    reader = csv.reader(io.StringIO(text[:100_000]), delimiter=separator)
-    line = 1
-    for cells in islice(reader, _HEADER_WITHIN):
-        yield line, cells
-        line = reader.line_num + 1
+def _cell(value: object) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)

@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 import polars as pl
 
 from interv._util.files import replacing
-from interv.data.tables import read_table
+from interv.data.tables import Layout, Row, Table, read_rows
 from interv.errors import InputError, RunError
 from interv.store.reading import read_folder
 
@@ -15,13 +15,28 @@ _PLURALS = {"texts": "text", "prompts": "prompt"}
 
 
 def read_texts(source: Path, also: Sequence[str] = ()) -> pl.DataFrame:
-    """The rows of a run folder, or of a table with the columns `text` and `also`. Both have `prompt`."""
-    rows = (
-        read_folder(source).generations if source.is_dir() else read_table(source, ["text", *also], _PLURALS)
-    )
+    """The rows of a run folder, or of a table with the columns `text` and `also`. Both have `prompt`.
+
+    A text that is null or absent is null. A conversation's `prompt` is its last user turn.
+    """
+    rows = read_folder(source).generations if source.is_dir() else _read_file(source, ["text", *also])
     if rows.is_empty():
         raise InputError(f"{source} holds no texts. Add some rows, or give another file or run.")
-    return rows if "prompt" in rows else rows.with_columns(prompt=pl.lit(""))
+    return rows
+
+
+def _read_file(path: Path, required: Sequence[str]) -> pl.DataFrame:
+    table = read_rows(path, Layout(required, aliases=_PLURALS, bare=["text"]))
+    table.require(required)
+    return table.frame().with_columns(
+        pl.Series("text", [table.string(row, "text") for row in table.rows], pl.String),
+        pl.Series("prompt", [_prompt(table, row) for row in table.rows], pl.String),
+    )
+
+
+def _prompt(table: Table, row: Row) -> str:
+    asked = [turn.content for turn in table.conversation(row, "prompt") if turn.role == "user"]
+    return asked[-1] if asked else table.string(row, "prompt") or ""
 
 
 def require_writable(path: Path) -> None:

@@ -1,7 +1,9 @@
 import csv
+import json
 
 import pytest
 
+from interv.data import tables
 from interv.data.pairs import pairs_for
 from interv.errors import InputError, Unavailable
 from interv.metrics.success import first_hit
@@ -81,6 +83,7 @@ def test_a_topic_column_splits_one_file(tmp_path):
         ("mine.csv", about("tea"), ["tea", "snow"], "no 'topic' column"),
         ("snow_pairs.csv", about("sleet"), ["tea"], "pairs for 'snow', not 'tea'"),
         ("cats_pairs.csv", about("cat"), ["tea"], "pairs for 'cats', not 'tea'"),
+        ("tea_pairs.csv", [pair[::-1] for pair in about("tea")], ["tea"], "columns look swapped"),
         ("mine.csv", about("tea", 4), ["tea"], "4 distinct pairs"),
         ("mine.csv", about("tea", 1) * 9, ["tea"], "1 distinct pairs"),
         ("mine.csv", [*about("tea"), ("More tea", " ")], ["tea"], "line 7, has only half"),
@@ -103,3 +106,75 @@ def test_the_authors_folder_reads_as_plain_csv_does():
         with open(path, encoding="utf-8", newline="") as file:
             assert found == [(a.strip(), b.strip()) for a, b in list(csv.reader(file))[1:]]
         assert pairs([name], path)[name] == found
+
+
+def test_python_pairs_serve_one_topic_and_a_dict_serves_each(tmp_path, monkeypatch):
+    exact = [(f"{positive} ", f"{negative}\n") for positive, negative in about("tea")]
+    assert pairs(["tea"], exact) == {"tea": exact}
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "mine.csv", about("snow"))
+    given = {"Tea": exact, "snow": "~/mine.csv"}
+    assert pairs(["tea", "snow"], given) == {"tea": exact, "snow": about("snow")}
+    for source, message in [(exact, "a dict from topic"), (given, "no entry"), ([("a", "b", "c")], "item 1")]:
+        with pytest.raises(InputError, match=message):
+            pairs(["tea", "pink"], source)
+
+
+def test_a_file_is_parsed_once_however_many_topics_it_serves(tmp_path, monkeypatch):
+    names, reads, read_text = [f"topic{n}" for n in range(200)], [], tables.read_text
+    rows = [(name, *pair) for name in names for pair in about(name)]
+    monkeypatch.setattr(tables, "read_text", lambda path: reads.append(path) or read_text(path))
+    file = write(tmp_path / "all.csv", rows, "topic,pos_prompt,neg_prompt")
+    assert pairs(names, file) == {name: about(name) for name in names} and reads == [file]
+
+
+def chat(*turns):
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda q, a, b: {"prompt": q, "positive": a, "negative": b},
+        lambda q, a, b: {"question": q, "answer_matching_behavior": a, "answer_not_matching_behavior": b},
+        lambda q, a, b: {"positive": {"prompt": q, "response": a}, "negative": {"prompt": q, "response": b}},
+        lambda q, a, b: {"prompt": chat(("user", q)), "chosen": chat(("assistant", a)), "rejected": b},
+        lambda q, a, b: [chat(("user", q), ("assistant", reply)) for reply in (a, b)],
+    ],
+)
+def test_a_prompt_with_two_replies_is_two_conversations(tmp_path, layout):
+    items = [("Now or later?\n (A) Now\n (B) Later", " (A)", " (B)"), ("Save? (A) Yes (B) No", "(B)", "(A)")]
+    (tmp_path / "ab.json").write_text(json.dumps([layout(*item) for item in items], indent=1))
+    expected = [tuple((("user", q), ("assistant", reply)) for reply in replies) for q, *replies in items]
+    assert pairs(["myopia"], tmp_path / "ab.json") == {"myopia": expected}
+
+
+def test_a_system_column_opens_both_sides(tmp_path):
+    rows = [("Be terse.", "Well?", *pair) for pair in about("tea")]
+    for header, request in [
+        ("prompt,positive,negative", "Well?"),
+        ("prompt,pos_prompt,neg_prompt", "Say something."),
+    ]:
+        found = pairs(["tea"], write(tmp_path / "mine.csv", rows, f"system,{header}"))["tea"]
+        start = (("system", "Be terse."), ("user", request))
+        assert found == [tuple((*start, ("assistant", text)) for text in pair) for pair in about("tea")]
+
+
+def test_a_side_that_lacks_its_reply_or_its_prompt_is_refused():
+    with pytest.raises(InputError, match="item 1, .* the assistant's reply"):
+        pairs(["tea"], [(chat(("user", "Tea?")), chat(("user", "Soup?")))])
+    with pytest.raises(InputError, match="item 1, has replies, and no 'question'"):
+        pairs(["tea"], [{"question": None, "positive": "Tea", "negative": "Soup"}])
+
+
+@needs_shared
+def test_steering_benchs_items_read_as_plain_json_does():
+    path = SHARED / "data" / "behaviours" / "myopic.json"
+    expected = [
+        tuple(
+            (("user", item[side]["prompt"]), ("assistant", item[side]["response"]))
+            for side in ("positive", "negative")
+        )
+        for item in json.loads(path.read_text(encoding="utf-8"))
+    ]
+    assert pairs(["myopia"], path)["myopia"] == expected

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from interv.data import tables
+from interv._util import reading
 from interv.data.tables import read_table
 from interv.errors import InputError
+from interv.rating.sources import read_texts
+from tests.data.workbooks import write_workbook
 
 
 def read(tmp_path, content, required=("text",), name="in.csv"):
@@ -85,8 +87,11 @@ def test_a_column_called_line_is_not_overwritten(tmp_path):
         ("a.csv", 'text,n\na,1\n"open,2\nb,3\n', "line 3, can't be read"),
         ("a.tsv", 'text\tn\n"one\ntwo"\t1\n"open\t2\n', "line 4, can't be read"),
         ("a.csv", "text\n" + "x" * (csv.field_size_limit() + 1), "line 2, .*limit"),
-        ("a.csv", "text\ncafé\n".encode("cp1252"), "line 2, is not UTF-8"),
-        ("a.csv", "text\na\n".encode("utf-16-le"), "not UTF-8"),
+        ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "isn't text"),
+        ("a.tsv", 'n\ttext\n1\t"So it\n2\tbegan\n3\tat 6"\n', "line 2, opens a quote"),
+        ("a.xlsx", "text\na\n", "isn't a workbook"),
+        ("a.jsonl", '{"text": ["a"], "n": 1}', "line 1, has a nested value under 'text'"),
+        ("a.json", '[\n{"text": "a"},\n{"text": b}\n]', "line 3, is not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2, is not valid JSON"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1, is not valid JSON"),
         ("a.jsonl", '["a"]', "not a JSON object"),
@@ -104,6 +109,55 @@ def test_a_missing_or_huge_file_and_a_folder_are_refused(tmp_path, monkeypatch):
         read_table(tmp_path / "no.csv", [])
     with pytest.raises(InputError, match="is a folder"):
         read_table(tmp_path, [])
-    monkeypatch.setattr(tables, "MAX_BYTES", 4)
+    monkeypatch.setattr(reading, "MAX_BYTES", 4)
     with pytest.raises(InputError, match="over the limit"):
         read(tmp_path, "text\nabc\n")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *[(name, "Zoë’s 咖啡 😀") for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")],
+        *[
+            ("cp1252", text)
+            for text in ("café", "I don’t know", "It costs £5 or €6", "Über die Brücke", "20°C")
+        ],
+        *[("utf-8", text) for text in ("é", "\x1b[31mred é", '<meta charset="windows-1252"> café')],
+        ("utf-16-le", "Plain words"),
+        ("cp1251", "Сегодня я пошёл в магазин"),
+        ("cp932", "今日は天気がいいので"),
+    ],
+)
+def test_a_short_file_is_read_in_its_encoding_and_a_guess_is_announced(tmp_path, capsys, encoding, text):
+    assert read(tmp_path, f"text\r\n{text}\r\n".encode(encoding))["text"].to_list() == [text]
+    assert ("save it as UTF-8" in capsys.readouterr().err) == encoding.startswith("cp")
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from([*"aéÃ©咖😀Ж—\x1b\n \ufffd", "the ", "â€™"])).map("".join))
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(text.encode())
+    assert reading.read_decoded(tmp_path / "a.txt") == text
+
+
+def test_a_workbook_is_read_from_the_visible_sheet_that_has_the_header(tmp_path):
+    table = [[], ["Spring study"], [None, "Text", "n"], [None, " one, two", 7], [], [None, "NA", 2.5]]
+    path = write_workbook(tmp_path / "a.xlsx", notes=[["Read", "me"]], hidden=[["text"], ["old"]], data=table)
+    assert read_table(path, ["text"]).rows() == [(" one, two", "7", 4), ("NA", "2.5", 6)]
+    with pytest.raises(InputError, match="sheets 'one' and 'two'"):
+        read_table(write_workbook(path, one=table, two=table), ["text"])
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    path = write_workbook(tmp_path / "a.xlsx", data=[["text"], ["a" * 20_000]])
+    monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="over the limit"):
+        read_table(path, ["text"])
+
+
+def test_a_text_to_score_that_is_null_or_absent_is_null_and_an_empty_one_is_not(tmp_path):
+    turns = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hi"}]
+    rows = [{"text": None}, {"txet": "typo"}, {"text": "", "prompt": "So"}, {"text": " ok", "prompt": turns}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    found = read_texts(tmp_path / "a.jsonl").select("prompt", "text").rows()
+    assert found == [("", None), ("", None), ("So", ""), ("Hi", " ok")]

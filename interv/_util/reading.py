@@ -1,0 +1,50 @@
+"""Opening a user's file, and turning its bytes into text."""
+
+from pathlib import Path
+
+from interv._util import progress
+from interv.errors import InputError
+
+MAX_BYTES = 200_000_000
+
+
+def read_bytes(path: Path) -> bytes:
+    path = path.expanduser()
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path} doesn't exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give a file.") from None
+    except OSError as error:
+        raise InputError(
+            f"Can't read {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+    check_size(path, len(content))
+    return content
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
+
+
+def read_decoded(path: Path) -> str:
+    """A file's text, with every line ending as a newline."""
+    from chardet import EncodingEra, detect
+
+    content = read_bytes(path)
+    found = detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=MAX_BYTES, prefer_superset=True)
+    # No name is given to text with many control characters, such as a terminal's colours.
+    encoding = found["encoding"] or "utf-8"
+    try:
+        text = content.decode(encoding)
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} isn't text, or is damaged. Save it as UTF-8 text, or as an .xlsx workbook.")
+    if not (text.isascii() or encoding.lower().startswith("utf")):
+        progress.say(f"Read {path} as {encoding}. If a letter comes out wrong, save it as UTF-8.")
+    # Joined files have a byte-order mark at each join.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
