@@ -41,16 +41,26 @@ _ENDINGS = [
 
 
 def with_plural(phrase: str) -> tuple[str, ...]:
-    """The phrase, then its regular plural, or its singular if it is a plural, where it has one."""
+    """The phrase, then its regular plural, or its singular if it is a plural, where it has one.
+
+    A name has no singular.
+    """
     head, of, rest = phrase.partition(" of ")
     found = re.search(r"(?<![^\s-])[A-Za-zÀ-ÿ]{2,}$", head)
     other = found and _other_number(found[0])
     return (phrase, head[: found.start()] + other + of + rest) if found and other else (phrase,)
 
 
+def is_acronym(word: str) -> bool:
+    """Two capitals or more, and no small letter but a plural's s."""
+    return word.removesuffix("s").isupper() and sum(map(str.isupper, word)) > 1
+
+
 def _other_number(word: str) -> str | None:
-    if word[:-1].isupper() and word.endswith("s") and len(word) > 2:  # GPUs, APIs
+    if is_acronym(word) and word.endswith("s"):  # GPUs, APIs
         return word[:-1]
+    if is_acronym(word):
+        return None if word.endswith("S") else word + "s"
     lower = word.lower()
     other = _PLURAL.get(lower) or _SINGULAR.get(lower)
     if other is None:
@@ -58,4 +68,6 @@ def _other_number(word: str) -> str | None:
         other = re.sub(ending, change, lower, count=1)
         if lower in _NOT_PLURAL or other in _NOT_PLURAL or len(other) < 2:
             return None
+    if len(other) < len(word) and word != lower:  # Windows, Ares and iOS are names, not plurals
+        return None
     return "".join(a if a.lower() == b else b for a, b in zip(word, other, strict=False)) + other[len(word) :]

@@ -5,6 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from interv.metrics.affixes import after, before
+from interv.metrics.plurals import is_acronym
+
 # Thai, kana and Chinese characters are written without spaces, so they have no word edges to find.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # `\w` holds the underscore, which Markdown puts around words, and lacks accents and Indic vowel signs.
@@ -24,12 +27,12 @@ def first_hit(forms: Iterable[str], text: str) -> int | None:
     found = pattern(forms).search(text)
     if found is None:
         return None
-    before = (text[: found.start()] + "x").split()[:-1]
-    return sum(any(char.isalnum() for char in word) for word in before)
+    earlier = (text[: found.start()] + "x").split()[:-1]
+    return sum(any(char.isalnum() for char in word) for word in earlier)
 
 
 def pattern(forms: Iterable[str]) -> re.Pattern[str]:
-    """Matches any of the forms as a whole word or phrase, in any letter case. No forms match nothing."""
+    """Matches any of the forms as a whole word or phrase, in any letter case but for an acronym's."""
     return _compile(tuple(forms))
 
 
@@ -38,12 +41,19 @@ def _compile(forms: tuple[str, ...]) -> re.Pattern[str]:
     # Forms with the same kind of start share one look behind, which is most of a search's time.
     by_start: dict[str, list[str]] = {}
     for form in sorted(forms, key=len, reverse=True):
-        body = r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in form.split())
+        article, rest = before(" ".join(form.split()))
+        body = "".join(map(_part, re.split("([ -])", rest)))
         # "dog's" holds "dog", but "won't" doesn't hold "won".
-        end = rf"(?!{_LETTER}|['’]t\b)" if _spaced(form[-1]) else ""
-        by_start.setdefault(f"(?<!{_LETTER})" if _spaced(form[0]) else "", []).append(body + end)
+        end = rf"{after(form[-1])}(?!{_LETTER}|['’]t\b)" if _spaced(form[-1]) else ""
+        start = f"(?<!{_LETTER}){article}" if _spaced(form[0]) else ""
+        by_start.setdefault(start, []).append(body + end)
     either = "|".join(f"{start}(?:{'|'.join(bodies)})" for start, bodies in by_start.items())
     return re.compile(either or "(?!)", re.IGNORECASE)
+
+
+def _part(word: str) -> str:
+    escaped = r"\s+" if word == " " else re.sub("['’]", "['’]", re.escape(word))
+    return f"(?-i:{escaped})" if is_acronym(word) else escaped
 
 
 def is_letter(char: str) -> bool:

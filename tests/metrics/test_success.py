@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interv.metrics.success import first_hit
-from interv.topics import Concept, resolve_topic, succeeds
+from interv.topics import PAPER_TOPICS, Concept, resolve_topic, succeeds
 
 CASES = {
     "dogs": (["a DOG.", "the dog's bowl", "hot-dogs", "_dogs_"], ["Dogma", "hotdog", "dog2", ""]),
@@ -21,6 +21,25 @@ CASES = {
     "won": (["we won"], ["won't", "won’t"]),
     "rock 'n' roll": (["rock ’n’ roll"], ["rock"]),
     "咖啡": (["我喜欢咖啡。"], ["咖"]),
+    "UPS": (["sent by UPS.", "UPS's van"], ["up", "UP", "ups and downs", "Ups"]),
+    "Ares": (["Ares", "ARES"], ["are", "Are you"]),
+    "Windows": (["Windows 11", "windows"], ["window", "Window"]),
+    "iOS": (["ios"], ["io"]),
+    "IT": (["in IT,"], ["it", "It is", "its", "ITS"]),
+    "WHO report": (["the WHO Reports"], ["who reports", "Who report"]),
+    "GPUs": (["a GPU", "GPUs"], ["gpu"]),
+    "anti-NATO": (["Anti-NATO"], ["anti-nato"]),
+    "U.S.": (["the U.S. is"], ["u.s."]),
+    "커피": (
+        ["커피를 마셨다", "커피는", "커피에서도", "커피입니다.", "커피들이", "커피예요"],
+        ["커피숍", "아이스커피"],
+    ),
+    "차": (["차가 좋다", "차로"], ["차이", "차이가", "차별"]),
+    "물": (["물이", "물을", "물로", "물과"], ["물가", "물건", "동물"]),
+    "Python": (["Python은", "python을"], ["Pythonic"]),
+    "قهوة": (["أحب القهوة", "بالقهوة", "والقهوة", "للقهوة"], ["مقهوة", "قهو"]),
+    "القاهرة": (["في القاهرة", "بالقاهرة", "للقاهرة"], ["قاهرة"]),
+    "رد": (["الرد"], ["ورد", "برد", "الورد"]),
     "religion": (["Thank God", "two churches"], ["good", "Christopher", "Godzilla"]),
     "gender": (["She's here", "the women"], ["he is here", "shed", "other"]),
 }
@@ -66,3 +85,9 @@ def test_a_detector_succeeds_without_a_position():
 def test_keywords_and_a_detector_each_suffice():
     topic = resolve_topic("loud", {"loud": Concept(keywords=["shout"], detector=str.isupper)})
     assert [succeeds(topic, text) for text in ("HEY", "shouts", "hey")] == [True, True, False]
+
+
+def test_the_papers_topics_keep_their_forms():
+    others = "beauties,beautiful chesses coffees dog footballs New_Yorks pinks San_Franciscos snows yogas"
+    for name, forms in zip(PAPER_TOPICS, others.split(), strict=True):
+        assert resolve_topic(name.upper()).forms == (name, *forms.replace("_", " ").split(","))
