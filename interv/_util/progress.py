@@ -1,11 +1,12 @@
-"""Messages and progress bars, all on stderr. Text is never read as markup."""
+"""Messages and progress bars, all on stderr. Text is never read as markup or as escape codes."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from interv._util.terminal import Console
 
 LOG_EVERY_SECONDS = 20
 
