@@ -20,7 +20,7 @@ def read_texts(source: Path, also: Sequence[str] = ()) -> pl.DataFrame:
     A text that is null or absent is null. A conversation's `prompt` is its last user turn.
     """
     rows = read_folder(source).generations if source.is_dir() else _read_file(source, ["text", *also])
-    if rows.is_empty():
+    if not rows["text"].count():
         raise InputError(f"{source} holds no texts. Add some rows, or give another file or run.")
     return rows
 
