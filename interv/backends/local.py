@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,15 +12,23 @@ import torch
 
 from interv._util import progress
 from interv.backends.base import Call, perform
-from interv.errors import RunError
+from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
 from interv.models.kernels import accelerate
 from interv.models.kv_cache import reserved_cache
-from interv.models.loading import choose_device, choose_dtype, load_module, wrap
+from interv.models.loaded import placement
+from interv.models.loading import choose_device, choose_dtype, load_module, out_of_memory, wrap
+from interv.models.proving import check_proof, failed, proof_arguments
+from interv.models.sources import one_line
+from interv.traces.proof import prove
 
 # Past these, products get no more efficient, and a crash costs more work.
 MOST_ROWS_ON_CPU = 128
 MOST_ROWS_ON_GPU = 1024
+_NO_MEMORY = (
+    "Out of memory on {}, even with the smallest batch. Free some memory, or use --dtype bfloat16 or "
+    "--remote. Finished rows are saved."
+)
 
 
 class LocalBackend:
@@ -28,32 +38,44 @@ class LocalBackend:
         self, checkpoint: Checkpoint, device: str | None, dtype: str | None, batch_size: int | None
     ) -> None:
         self.checkpoint = checkpoint
-        self.device = choose_device(device)
-        self.dtype = dtype or choose_dtype(checkpoint, self.device)
+        if checkpoint.loaded is None:
+            self.device = choose_device(device)
+            self.dtype = dtype or choose_dtype(checkpoint, self.device)
+        else:
+            self.device, self.dtype = placement(checkpoint.loaded, device, dtype)
         self.generation_options = {
             "share_prompt": True,
             "new_cache": partial(reserved_cache, checkpoint.layers),
         }
+        self._options_work = True
         self._batch_size = batch_size
         self._too_many_tokens = float("inf")
         self._kept: dict[str, Any] = {}
 
     @cached_property
     def model(self) -> Any:
-        progress.say(f"Loading {self.checkpoint.id} on {self.device} in {self.dtype}")
-        module = load_module(self.checkpoint, self.device, self.dtype)
-        accelerate(module)
-        return wrap(module, self.checkpoint)
+        """The nnsight model, once it has passed the proof."""
+        checkpoint = self.checkpoint
+        if checkpoint.loaded is None:
+            adapter = f" with the adapter {checkpoint.adapter.id}" if checkpoint.adapter else ""
+            progress.say(f"Loading {checkpoint.id}{adapter} on {self.device} in {self.dtype}")
+        module = load_module(checkpoint, self.device, self.dtype)
+        if not checkpoint.is_quantised:
+            accelerate(module)
+        model = wrap(module, checkpoint)
+        with suppress(InputError):
+            self._prove(model, self.generation_options)
+            return model
+        self._prove(model, {})  # its cache may be of a kind that can't be shared or reserved
+        self._options_work = False
+        return model
 
     def batch_size(self, length: int) -> int:
         if self._batch_size:
             return self._batch_size
-        config = self.checkpoint.config
-        heads = config.num_attention_heads
-        head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached = 2 * self.checkpoint.layers * getattr(config, "num_key_value_heads", heads) * head_width
-        position = (cached + 16 * config.hidden_size) * getattr(torch, self.dtype).itemsize
-        row = length * position + 6 * 4 * config.vocab_size
+        checkpoint = self.checkpoint
+        position = (checkpoint.cached_values + 16 * checkpoint.width) * getattr(torch, self.dtype).itemsize
+        row = length * position + 6 * 4 * checkpoint.vocabulary
         fits = max(1, self._free_bytes() // 2 // row)
         # A power of two, so that a small change in free memory doesn't change the batches.
         return min(1 << fits.bit_length() - 1, MOST_ROWS_ON_CPU if self.device == "cpu" else MOST_ROWS_ON_GPU)
@@ -73,14 +95,30 @@ class LocalBackend:
         vars(self).pop("model", None)
         self._kept.clear()
         gc.collect()
+        torch.cuda.empty_cache()
+
+    def _prove(self, model: Any, options: dict[str, Any]) -> None:
+        try:
+            with torch.no_grad():
+                proof = prove(model, **proof_arguments(self.checkpoint), **options)
+        except Exception as error:  # the model's own code, which may raise anything
+            if out_of_memory(error):
+                raise RunError(_NO_MEMORY.format(self.device)) from None
+            reason = f"a trial run ended in {type(error).__name__}: {one_line(error).rstrip('.')}"
+            raise failed(self.checkpoint, reason, self.dtype) from error
+        check_proof(self.checkpoint, proof)
 
     def _attempt(self, call: Call) -> tuple[bool, Any]:
         model = self.model
+        if not self._options_work:
+            call = replace(
+                call, args={k: v for k, v in call.args.items() if k not in self.generation_options}
+            )
         try:
             with torch.no_grad():
                 return True, perform(model, call, self._kept)
         except (RuntimeError, MemoryError) as error:
-            if not _out_of_memory(error):
+            if not out_of_memory(error):
                 raise
         return False, None
 
@@ -89,10 +127,7 @@ class LocalBackend:
         torch.cuda.empty_cache()
         parts = call.split() if call.split else []
         if not parts:
-            raise RunError(
-                f"Out of memory on {self.device}, even with the smallest batch. Free some memory, or use "
-                "--dtype bfloat16 or --remote. Finished rows are saved."
-            )
+            raise RunError(_NO_MEMORY.format(self.device))
         progress.say("Out of memory: halving the batch")
         self._too_many_tokens = min(self._too_many_tokens, call.tokens)
         return parts
@@ -104,9 +139,3 @@ class LocalBackend:
             return psutil.virtual_memory().available
         torch.cuda.empty_cache()
         return len(gpus) * min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
-
-
-def _out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has an exception type for it.
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(w in str(error) for w in words)

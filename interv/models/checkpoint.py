@@ -2,52 +2,96 @@
 
 from __future__ import annotations
 
-import json
+import copy
+import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from interv._util import cache
-from interv.errors import InputError, suggest
-from interv.models.layout import find_layout
-from interv.models.presets import presets
+from interv.errors import InputError
+from interv.models.revisions import sampled_revision
+from interv.models.sources import ADAPTER, Source, find_model, one_line
+
+if TYPE_CHECKING:
+    from interv.models.layout import Layout
+
+UNLIMITED_CONTEXT = 2**17  # for models that state none, such as BLOOM and Mamba
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    id: str  # a Hub id or an absolute folder
-    revision: str  # the Hub's commit, or a hash of the folder
+    id: str  # a Hub id or an absolute folder; under an adapter, its base model's
+    revision: str  # the Hub's commit or a hash of the weights, then "+" and the adapter's if there is one
     config: Any
     tokenizer: Any
-    layout: dict[str, Any]
+    layout: Layout
     stop_tokens: list[int]
+    attention: str
+    adapter: Source | None = None
+    loaded: Any = field(default=None, repr=False)  # the user's own module, which nothing may change
     _memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def text_config(self) -> Any:
+        """The language model's settings, which a multimodal wrapper nests."""
+        nested = getattr(self.config, "get_text_config", None)
+        return nested(decoder=True) if nested else self.config
+
+    @property
+    def architecture(self) -> str:
+        return self.config.model_type
 
     @property
     def layers(self) -> int:
-        return self.config.num_hidden_layers
+        return self.text_config.num_hidden_layers
 
     @property
     def width(self) -> int:
-        return self.config.hidden_size
+        return self.text_config.hidden_size
 
     @property
+    def vocabulary(self) -> int:
+        return self.text_config.vocab_size
+
+    @cached_property
     def context(self) -> int:
-        return self.config.max_position_embeddings
+        rope = getattr(self.text_config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":  # past this, it drops its cache, and the edits in it
+            return rope["original_max_position_embeddings"]
+        names = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+        return next(
+            filter(None, (getattr(self.text_config, name, None) for name in names)), UNLIMITED_CONTEXT
+        )
+
+    @cached_property
+    def cached_values(self) -> int:
+        """About how many numbers the key-value cache holds for each position."""
+        try:
+            config, heads = self.text_config, self.text_config.num_attention_heads
+            head_width = getattr(config, "head_dim", None) or self.width // heads
+            return int(2 * self.layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width)
+        except (AttributeError, TypeError, RuntimeError):  # it has no attention, or its layers differ
+            return 2 * self.layers * self.width
 
     @property
     def is_folder(self) -> bool:
         return Path(self.id).is_absolute()
 
     @property
-    def attention(self) -> str:
-        # Fused attention silently ignores Gemma-2's soft cap on attention scores.
-        return "eager" if getattr(self.config, "attn_logit_softcapping", None) else "sdpa"
+    def is_quantised(self) -> bool:
+        return bool(getattr(self.config, "quantization_config", None))
 
+    def is_revision(self, recorded: str | None) -> bool:
+        """Whether a run or an artifact that recorded this revision was made with these weights."""
+        plain_folder = self.is_folder and not self.adapter and self.loaded is None
+        return recorded == self.revision or (plain_folder and recorded == self._sampled_revision)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+    @cached_property
+    def _sampled_revision(self) -> str:
+        return sampled_revision(Path(self.id))
 
 
 def per_checkpoint(function: Function) -> Function:
@@ -62,75 +106,93 @@ def per_checkpoint(function: Function) -> Function:
     return cast(Function, remembering)
 
 
-def open_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """Read the config and tokenizer of a folder or Hub id. `revision` pins a Hub commit."""
-    folder = Path(name).expanduser()
-    if (folder / "config.json").is_file():
-        source, revision = str(folder.resolve()), _folder_revision(folder)
-    else:
-        source, revision = _find_on_hub(name, revision)
+def base_revision(revision: str) -> str:
+    return revision.partition("+")[0]
 
+
+def open_checkpoint(name: str, revision: str | None = None, adapter: str | None = None) -> Checkpoint:
+    """Read the config and tokenizer of a folder or Hub id. `revision` pins a Hub commit."""
+    base, added = find_model(name, revision, adapter)
+    if added:
+        _check_adapter(added)
+
+    import torch
     import transformers
+
+    from interv.models.layout import find_layout
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    pin: dict[str, Any] = {} if Path(source).is_absolute() else {"revision": revision}
     try:
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **pin)
-        layout = find_layout(config, name)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False, **pin)
+        config = transformers.AutoConfig.from_pretrained(base.id, trust_remote_code=False, **base.pin)
+        with torch.device("meta"):
+            shell = auto_class(config, name).from_config(copy.deepcopy(config), trust_remote_code=False)
     except InputError:
         raise
-    except (OSError, ValueError) as error:
-        raise InputError(f"Can't read the model {name}: {str(error).splitlines()[0]}") from None
-    if not tokenizer("a", add_special_tokens=False).input_ids:
-        raise InputError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
-    return Checkpoint(source, revision, config, tokenizer, layout, _stop_tokens(source, pin, config))
+    except Exception as error:  # a config's checks, and a missing package, raise many kinds
+        raise InputError(f"Can't read the model {name}: {one_line(error)}") from None
+    layout = find_layout(shell, name)
+    # Training an adapter often brings a new chat template or stop token.
+    tokenizer = open_tokenizer(added if added and added.file("tokenizer_config.json") else base)
+    stops = base.read("generation_config.json").get("eos_token_id")
+    return Checkpoint(
+        base.id,
+        f"{base.revision}+{added.revision}" if added else base.revision,
+        config,
+        tokenizer,
+        layout,
+        stop_tokens(stops, config),
+        attention(shell),
+        added,
+    )
 
 
-def _find_on_hub(name: str, revision: str | None) -> tuple[str, str]:
-    from huggingface_hub import errors, hf_hub_download
+def auto_class(config: Any, name: str) -> Any:
+    import transformers
 
-    known = presets()
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder:
+        return transformers.AutoModelForImageTextToText
+    raise InputError(
+        f"{name}, of type {config.model_type!r}, isn't a causal language model. Use one that is."
+    )
+
+
+def open_tokenizer(source: Source) -> Any:
+    from transformers import AutoTokenizer
+
     try:
-        return name, Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-    except errors.GatedRepoError:
+        tokenizer = AutoTokenizer.from_pretrained(source.id, trust_remote_code=False, **source.pin)
+    except Exception as error:
+        raise InputError(f"Can't read the tokenizer of {source.id}: {one_line(error)}") from None
+    if not tokenizer("a", add_special_tokens=False).input_ids:
+        raise InputError(f"{source.id} has no tokenizer files. Save the tokenizer beside the model.")
+    return tokenizer
+
+
+def stop_tokens(stated: int | list[int] | None, config: Any) -> list[int]:
+    """Those that the generation config states, or else the model's config."""
+    for each in (config, config.get_text_config(decoder=True)):
+        stated = getattr(each, "eos_token_id", None) if stated is None else stated
+    return [stated] if isinstance(stated, int) else list(stated or [])
+
+
+def attention(module: Any) -> str:
+    # Fused attention silently ignores Gemma-2's soft cap on attention scores.
+    capped = getattr(module.config.get_text_config(decoder=True), "attn_logit_softcapping", None)
+    return "eager" if capped else module.config._attn_implementation
+
+
+def _check_adapter(adapter: Source) -> None:
+    if not importlib.util.find_spec("peft"):
+        raise InputError(f"{adapter.id} holds an adapter, which needs peft. Run `pip install peft`.")
+    check_adapter_kind(adapter.id, adapter.read(ADAPTER))
+
+
+def check_adapter_kind(name: str, settings: dict[str, Any]) -> None:
+    if any(settings.get(key) for key in ("num_virtual_tokens", "alora_invocation_tokens", "xlora_depth")):
         raise InputError(
-            f"{name} is gated, and the Hub refused access. Accept its licence at "
-            f"https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN."
-        ) from None
-    except (OSError, ValueError, errors.EntryNotFoundError):
-        if any(name in preset.checkpoints for preset in known.values()):
-            raise InputError(
-                f"The Hub didn't serve {name}. Check the network. If the model is gated, accept its "
-                f"licence at https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN."
-            ) from None
-        raise InputError(
-            f"Unknown model {name!r}: it isn't a preset ({', '.join(known)}), a folder with a config.json, "
-            f"or a Hub id that can be reached with your access.{suggest(name, known)}"
-        ) from None
-
-
-def _folder_revision(folder: Path) -> str:
-    """A hash of the files. Weights are sampled throughout, since reading 16 GB would take minutes."""
-    samples = []
-    for path in sorted(folder.iterdir()):
-        if path.suffix in {".json", ".jinja", ".model", ".txt"} and path.is_file():
-            samples.append(cache.file_digest(path))
-        elif path.suffix in {".safetensors", ".bin"}:
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                for start in range(0, size, max(size // 4096, 1024)):
-                    file.seek(start)
-                    samples.append(file.read(1024).hex())
-    return cache.digest(samples)
-
-
-def _stop_tokens(source: str, pin: dict[str, Any], config: Any) -> list[int]:
-    from transformers.utils import cached_file
-
-    path = cached_file(source, "generation_config.json", _raise_exceptions_for_missing_entries=False, **pin)
-    stops = json.loads(Path(path).read_text()).get("eos_token_id") if path else None
-    if stops is None:
-        stops = config.eos_token_id
-    return [stops] if isinstance(stops, int) else list(stops or [])
+            f"The adapter of {name} works by changing the model's inputs, which can't be traced. "
+            "Use one that adds to its weights, such as LoRA."
+        )

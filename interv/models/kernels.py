@@ -24,6 +24,8 @@ def accelerate(module: nn.Module) -> None:
         return
     pack = sum(parameter.nbytes for parameter in parameters) < PACK_BELOW_BYTES
     for child in module.modules():
+        if "forward" in vars(child):  # a quantiser, or the user, has replaced it
+            continue
         if type(child) is nn.Linear or (pack and isinstance(child, Conv1D)):
             weight = child.weight.detach() if type(child) is nn.Linear else child.weight.detach().T
             if pack:

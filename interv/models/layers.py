@@ -9,7 +9,8 @@ from interv.models.presets import find_preset
 
 def chosen_layers(model: str, checkpoint: Checkpoint, layers: Sequence[int | None]) -> list[int]:
     """The layers given, or else the preset's, or else the one three quarters of the way up."""
-    preset = find_preset(model).layer
+    named = not checkpoint.adapter and checkpoint.loaded is None  # or `model` may be only the default
+    preset = find_preset(model if named else checkpoint.id).layer
     default = 3 * checkpoint.layers // 4 if preset is None else preset
     chosen = sorted({layer for layer in layers if layer is not None}) or [default]
     for layer in chosen:

@@ -1,26 +1,106 @@
-"""The one place that knows where a model keeps its blocks and its unembedding."""
+"""Guessing where a model keeps its blocks, final norm and head. `proving` checks the guess."""
 
-from typing import Any
+from __future__ import annotations
+
+from os.path import commonprefix
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor, nn
 
 from interv.errors import InputError
 
-_LLAMA = {"blocks": "model.layers", "norm": "model.norm", "head": "lm_head"}
 
-# Only families whose blocks return the residual stream, and whose logits are the head's output,
-# up to a soft cap. Another model could have the same module names and break either assumption.
-_FAMILIES = {
-    "gpt2": {"blocks": "transformer.h", "norm": "transformer.ln_f", "head": "lm_head"},
-    "gpt_neox": {"blocks": "gpt_neox.layers", "norm": "gpt_neox.final_layer_norm", "head": "lm_head"},
-    **dict.fromkeys(["llama", "gemma", "gemma2", "mistral", "mixtral"], _LLAMA),
-    **dict.fromkeys(["qwen2", "qwen2_moe", "qwen3", "qwen3_moe"], _LLAMA),
-}
+class Layout(TypedDict):
+    """Plain data that travels with a trace. The logits are softcap · tanh(scale · head(h) / softcap)."""
+
+    blocks: str
+    norm: str
+    head: str
+    embedding: str
+    embeds_once: bool  # whether no other module reads the token ids
+    scale: float
+    softcap: float | None
+    vocabulary: int  # some models drop their head's last outputs
 
 
-def find_layout(config: Any, name: str) -> dict[str, Any]:
-    """Module paths and the logits' soft cap, as plain data that can travel with a trace."""
-    if config.model_type not in _FAMILIES:
-        raise InputError(
-            f"Can't locate the layers of {name}, whose architecture is {config.model_type!r}. "
-            f"Use a causal model of one of these types: {', '.join(_FAMILIES)}."
-        )
-    return {**_FAMILIES[config.model_type], "softcap": getattr(config, "final_logit_softcapping", None)}
+def refusal(name: str, architecture: str, reason: str) -> InputError:
+    return InputError(f"Can't edit {name}, of type {architecture!r}: {reason}. Use another model.")
+
+
+def find_layout(module: Any, name: str) -> Layout:
+    """The layout of a transformers model, which needs no weights and is of no use afterwards."""
+    config = module.config.get_text_config(decoder=True)
+
+    def refused(reason: str) -> InputError:
+        return refusal(name, module.config.model_type, reason)
+
+    paths = {child: path for path, child in module.named_modules()}
+    embedding, head = module.get_input_embeddings(), module.get_output_embeddings()
+    if embedding not in paths or head not in paths or not hasattr(head, "weight"):
+        raise refused("it has no single embedding and head")
+
+    # A vision tower has blocks too, but further from the tokens' embedding.
+    stacks = [
+        (len(commonprefix([path, paths[embedding]])), sum(p.numel() for p in child.parameters()), path)
+        for child, path in paths.items()
+        if isinstance(child, nn.ModuleList) and len(child) == getattr(config, "num_hidden_layers", None)
+    ]
+    if not stacks:
+        raise refused("it has no list with one block for each layer")
+    blocks = max(stacks)[2]
+    outer = [child for child, path in paths.items() if blocks.startswith(f"{path}.") or not path]
+    beside = [child for parent in outer for child in parent.children()]
+
+    norms = [paths[child] for child in beside if "Norm" in type(child).__name__]
+    if not norms:
+        raise refused("it has no final norm")
+    width = getattr(config, "hidden_size", None)
+    if getattr(head, "in_features", width) != width:
+        raise refused("its head doesn't have the width of its blocks")
+    try:
+        small, large = _after_head(module, outer[1:], head, width, config.vocab_size)
+    except Exception as error:
+        raise refused("its logits don't come from one head") from error
+    scale = float(small[0]) / _SMALL
+    tables = [c for c in beside if isinstance(c, nn.Embedding) and 2 * c.num_embeddings > config.vocab_size]
+    return Layout(
+        blocks=blocks,
+        norm=max(reversed(norms), key=lambda path: "emb" not in path.rpartition(".")[2]),
+        head=paths[head],
+        embedding=paths[embedding],
+        embeds_once=all(
+            table is embedding or "pos" in paths[table] or "wpe" in paths[table] for table in tables
+        ),
+        scale=scale,
+        softcap=float(large[0]) if large[0] < scale * _LARGE / 2 else None,
+        vocabulary=len(small),
+    )
+
+
+_SMALL, _LARGE = 2.0**-30, 2.0**60  # a soft cap leaves the first alone, and turns the second into itself
+
+
+class _BodyOutput:
+    """Stands for what a model's body returns: its last hidden state, and nothing else."""
+
+    def __init__(self, hidden: Tensor) -> None:
+        self.last_hidden_state = hidden
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return (self.last_hidden_state,)[index]
+
+    def __getattr__(self, name: str) -> None:
+        return None
+
+
+def _after_head(module: Any, body: list[Any], head: Any, width: Any, vocabulary: int) -> Tensor:
+    """What the model's own code makes of a small and a large output of its head, as logits [2, V].
+
+    Families name their scales and caps in many ways, so this asks the code and not the config.
+    """
+    hidden = _BodyOutput(torch.zeros(2, 1, width, device="meta"))
+    for part in body:
+        part.forward = lambda *args, **kwargs: hidden
+    head.forward = lambda _: torch.tensor([_SMALL, _LARGE]).double()[:, None, None].repeat(1, 1, vocabulary)
+    return module(input_ids=torch.ones(2, 1, dtype=torch.long), return_dict=True).logits[:, 0]

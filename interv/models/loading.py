@@ -1,11 +1,18 @@
 """Choosing a device and dtype, and loading a checkpoint's weights there."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from interv.errors import InputError, RunError
-from interv.models.checkpoint import Checkpoint
+from interv.models.checkpoint import Checkpoint, auto_class, base_revision
+from interv.models.loaded import twin
+from interv.models.sources import ADAPTER, Source, one_line
 
 FLOAT32_BELOW_PARAMETERS = 1e9
 
@@ -34,32 +41,75 @@ def choose_dtype(checkpoint: Checkpoint, device: str) -> str:
 
 
 def load_module(checkpoint: Checkpoint, device: str | dict[str, Any], dtype: str) -> Any:
-    """The plain transformers model, frozen."""
+    """The plain transformers model, frozen. For one that the user loaded, a twin that shares its weights."""
     from safetensors import SafetensorError
-    from transformers import AutoModelForCausalLM
 
+    if checkpoint.loaded is not None:
+        return twin(checkpoint.loaded)
     try:
-        module, found = AutoModelForCausalLM.from_pretrained(
-            checkpoint.id,
-            revision=None if checkpoint.is_folder else checkpoint.revision,
-            dtype=getattr(torch, dtype),
-            device_map=device,
-            attn_implementation=checkpoint.attention,
-            output_loading_info=True,
-        )
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Can't load the weights of {checkpoint.id}: {str(error).splitlines()[0]}") from None
-    except torch.OutOfMemoryError:
-        raise RunError(
-            f"{checkpoint.id} doesn't fit on {device} in {dtype}. "
-            "Use --dtype bfloat16, more GPUs or --remote."
-        ) from None
+        with _base_files(checkpoint) as source:
+            module, found = auto_class(checkpoint.config, checkpoint.id).from_pretrained(
+                source,
+                revision=None if checkpoint.is_folder else base_revision(checkpoint.revision),
+                dtype=getattr(torch, dtype),
+                device_map=device,
+                attn_implementation="eager" if checkpoint.attention == "eager" else None,
+                output_loading_info=True,
+            )
+    except (OSError, SafetensorError, ImportError, ValueError, RuntimeError) as error:
+        if out_of_memory(error):
+            raise RunError(
+                f"{checkpoint.id} doesn't fit on {device} in {dtype}. "
+                "Use --dtype bfloat16, more GPUs or --remote."
+            ) from None
+        raise InputError(f"Can't load the weights of {checkpoint.id}: {one_line(error)}") from None
     if found["missing_keys"]:  # transformers fills these with random numbers
         raise InputError(
             f"{checkpoint.id} has no weights for {min(found['missing_keys'])}. "
             "Use a whole causal language model."
         )
+    if checkpoint.adapter:
+        _attach(module, checkpoint.adapter, checkpoint.id)
     return module.eval().requires_grad_(False)
+
+
+def out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception type for it.
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(w in str(error) for w in words)
+
+
+@contextmanager
+def _base_files(checkpoint: Checkpoint) -> Iterator[str]:
+    """Hide a folder's own adapter. transformers would load it, without DoRA and without checking the base."""
+    if not checkpoint.adapter or checkpoint.adapter.id != checkpoint.id:
+        yield checkpoint.id
+        return
+    with TemporaryDirectory() as links:
+        for path in Path(checkpoint.id).iterdir():
+            if path.name != ADAPTER:
+                Path(links, path.name).symlink_to(path)
+        yield links
+
+
+def _attach(module: Any, adapter: Source, base: str) -> None:
+    """Add an adapter's layers to the module. They aren't merged, which would round them away in bfloat16."""
+    import peft
+    from safetensors import SafetensorError
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of the keys that are checked below
+            model = peft.PeftModel(module, peft.PeftConfig.from_pretrained(adapter.id, **adapter.pin))
+            found = model.load_adapter(adapter.id, "default", torch_device="cpu", **adapter.pin)
+        unmatched = [*found.missing_keys, *found.unexpected_keys]
+        fault = unmatched and f"nothing matches {unmatched[0]}"
+    except (OSError, SafetensorError, ValueError, KeyError, RuntimeError) as error:
+        fault = one_line(error).rstrip(".:")
+    if fault:
+        raise InputError(
+            f"Can't add the adapter {adapter.id} to {base}: {fault}. "
+            "Check its files, and give the model that it was trained on as --model."
+        )
 
 
 def wrap(module: Any, checkpoint: Checkpoint) -> Any:

@@ -153,4 +153,4 @@ def _plain(checkpoint: Checkpoint, text: str) -> list[int]:
 
 def _bos_token(checkpoint: Checkpoint) -> int | None:
     token = checkpoint.tokenizer.bos_token_id
-    return getattr(checkpoint.config, "bos_token_id", None) if token is None else token
+    return getattr(checkpoint.text_config, "bos_token_id", None) if token is None else token

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from interv.traces.edit import begin, edit_layers, edit_logits, observe, reaches_prompt
-from interv.traces.model import capped, full_precision, module_at, padded, past_position_zero
+from interv.traces.model import (
+    capped,
+    full_precision,
+    left_padded,
+    module_at,
+    padded,
+    past_position_zero,
+    skip_head,
+)
 from interv.traces.sampling import sample
 
 if TYPE_CHECKING:
@@ -22,11 +30,13 @@ _PLAIN_DECODING = {
     "num_return_sequences": 1,
     "use_cache": True,
     "pad_token_id": 0,
+    "return_dict_in_generate": False,
     **dict.fromkeys(["stop_strings", "max_time", "min_length", "min_new_tokens"]),
     **dict.fromkeys(["repetition_penalty", "no_repeat_ngram_size", "bad_words_ids", "sequence_bias"]),
     **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id"]),
     **dict.fromkeys(["forced_eos_token_id", "penalty_alpha", "guidance_scale", "temperature", "top_p"]),
-    **dict.fromkeys(["top_k", "cache_implementation", "streamer"]),
+    **dict.fromkeys(["top_k", "cache_implementation", "streamer", "prefill_chunk_size", "dola_layers"]),
+    **dict.fromkeys(["exponential_decay_length_penalty", "watermarking_config", "prompt_lookup_num_tokens"]),
 }
 _CHECK_FOR_END_EVERY = 8  # steps; looking makes the host wait for the GPU
 
@@ -38,30 +48,32 @@ def generate(
     edits: list[Edit],
     share_prompt: bool = False,
     new_cache: Callable[[int], Any] | None = None,
+    logits: list[Tensor] | None = None,
 ) -> dict[str, Tensor]:
-    """Tokens and per-row statistics, each through the row's first stop token."""
+    """Tokens and per-row statistics, each through the row's first stop token. `logits` gains each step's."""
     prompts = padded(batch["prompts"], "left")
     inputs = {name: value[batch["prompt_of_row"]] for name, value in prompts.items()}
     length = prompts["input_ids"].shape[1]
     cache = new_cache(length + batch["steps"]) if new_cache else None
     if share_prompt and length > 1 and not reaches_prompt(edits):
-        cache = _prompt_cache(model, prompts, cache)
+        cache = _prompt_cache(model, batch["prompts"], cache)
         cache.batch_select_indices(batch["prompt_of_row"])
     options = {**_PLAIN_DECODING, **({} if cache is None else {"past_key_values": cache})}
-    options["eos_token_id"] = batch["stop_tokens"][:1].tolist() or None
+    # Skipping the head would hide it from a user's own code, and leave a second embedding the wrong tokens.
+    skips = layout["embeds_once"] and not any(edit["functions"]["trace"] for edit in edits)
+    options["eos_token_id"] = 1 if skips else batch["stop_tokens"][:1].tolist() or None
 
     mask = inputs["attention_mask"]
     editable = mask > 0 if batch["position_zero"] else past_position_zero(mask)
-    state: dict[str, Any] = {"earlier": editable[:, :-1]}
+    state: dict[str, Any] = {"earlier": editable[:, :-1], "skips_head": skips, "logits": logits}
     with model.generate(**inputs, max_new_tokens=batch["steps"], **options) as tracer:
         _run_steps(tracer, model, layout, batch, edits, state)
     return _results(batch, state)
 
 
-def _prompt_cache(model: Any, prompts: dict[str, Tensor], cache: Any) -> Any:
+def _prompt_cache(model: Any, prompts: list[list[int]], cache: Any) -> Any:
     """Keys and values for all of each prompt but its last token, which no edit can reach."""
-    inputs = {name: value[:, :-1] for name, value in prompts.items()}
-    inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
+    inputs = {name: value[:, :-1] for name, value in left_padded(prompts).items()}
     found: list[Any] = []
     with model.trace(**inputs, past_key_values=cache, use_cache=True, logits_to_keep=1):
         found.append(model.output.past_key_values)
@@ -76,19 +88,31 @@ def _run_steps(
     edits: list[Edit],
     state: dict[str, Any],
 ) -> None:
-    head = module_at(model, layout["head"])
+    """Where it can, each step calls the head itself, and hands its token to the next step's embedding.
+
+    transformers then sees only a 0, or a 1 to stop, and the logits cross NDIF's socket once, not thrice.
+    """
+    head, embedding = module_at(model, layout["head"]), module_at(model, layout["embedding"])
+    skips, end = state["skips_head"], batch["stop_tokens"][:1].tolist()
     for step in tracer.iter[: batch["steps"]]:
+        if skips and step > 0:
+            embedding.input = state["history"][:, -1:].to(embedding.input.device, copy=True)
         edit_layers(model, layout, batch, edits, state)
-        output = head.output
+        output = head(head.input[:, -1:].clone()) if skips else head.output[:, -1:]
         with torch.no_grad(), full_precision():
             begin(batch, state, output.device)
-            logits = capped(output[:, -1], layout)
+            logits = capped(output[:, 0], layout)
             edit_logits(model, layout, edits, logits, output.dtype, state)
-            chosen = _choose(logits.to(state["device"]), step, state)
+            if state["logits"] is not None:
+                state["logits"].append(logits.clone())
+            chosen = _choose(logits.to(state["device"]), step, state).to(output.device)
             ended = (step + 1) % _CHECK_FOR_END_EVERY == 0 and not bool(state["live"].any())
-            fed = _to_feed(chosen, batch["stop_tokens"][:1].tolist(), ended).to(output.device)
-            output = output[:, -1:].zero_().scatter_(2, fed[:, None, None], 1.0)
-        head.output = output
+        if skips:
+            skip_head(model, layout, len(output), output.device, int(ended))
+        else:
+            head.output = torch.zeros_like(output).scatter_(
+                2, _to_feed(chosen, end, ended)[:, None, None], 1.0
+            )
         if ended:
             break
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from interv.traces.model import capped, full_precision, module_at, padded
+from interv.traces.model import capped, full_precision, head_input, left_padded, unembed
+
+_POSITIONS_TOGETHER = 512  # float32 logits are large
 
 
 def answer_probabilities(
@@ -19,44 +22,50 @@ def answer_probabilities(
     probability between the two answers.
     """
     one, ten = answers[0], answers[-1]
-    rows = [row + ten[:-1] for row in rows]
-    found: list[Any] = []
-    with model.trace(**_inputs(rows), use_cache=False, logits_to_keep=len(ten)):
-        found.append(_answers(module_at(model, layout["head"]).output, layout, answers))
-    first, zero = found[0]
+    wanted = [tokens[0] for tokens in answers] + ten[-1:]
+
+    def read(logits: Tensor, _: slice) -> Tensor:
+        return logits.softmax(1)[:, wanted]
+
+    p = read_logits(model, layout, [row + ten[:-1] for row in rows], [len(ten)] * len(rows), read)
+    first, zero = p[:: len(ten), :-1].clone(), p[len(ten) - 1 :: len(ten), -1]
     if ten[:-1] == one:
         first[:, 0], first[:, -1] = first[:, 0] * (1 - zero), first[:, -1] * zero
     return first
 
 
-def _answers(logits: Tensor, layout: dict[str, Any], answers: list[list[int]]) -> list[Tensor]:
-    with torch.no_grad(), full_precision():
-        p = capped(logits, layout).softmax(-1)
-        return [
-            p[:, 0, [tokens[0] for tokens in answers]].cpu().clone(),
-            p[:, -1, answers[-1][-1]].cpu().clone(),
-        ]
-
-
 def log_likelihoods(model: Any, layout: dict[str, Any], rows: list[list[int]], counts: list[int]) -> Tensor:
     """[rows]: the summed log-probability of the last `counts` tokens of each row."""
-    found: list[Any] = []
-    with model.trace(**_inputs([row[:-1] for row in rows]), use_cache=False, logits_to_keep=max(counts)):
-        found.append(_sums(module_at(model, layout["head"]).output, layout, rows, counts))
-    return found[0]
+    tokens = torch.tensor([token for row, count in zip(rows, counts, strict=True) for token in row[-count:]])
+
+    def read(logits: Tensor, part: slice) -> Tensor:
+        return logits.log_softmax(1).gather(1, tokens[part, None].to(logits.device))
+
+    log_p = read_logits(model, layout, [row[:-1] for row in rows], counts, read)
+    return torch.stack([each.sum() for each in log_p.split(counts)])
 
 
-def _sums(logits: Tensor, layout: dict[str, Any], rows: list[list[int]], counts: list[int]) -> Tensor:
-    sums = []
-    with torch.no_grad(), full_precision():
-        for index, count in enumerate(counts):  # a row at a time, since float32 logits are large
-            log_p = capped(logits[index, -count:], layout).log_softmax(-1)
-            tokens = torch.tensor(rows[index][-count:], device=log_p.device)
-            sums.append(log_p.gather(1, tokens[:, None]).sum())
-    return torch.stack(sums).cpu()
+def read_logits(
+    model: Any,
+    layout: dict[str, Any],
+    rows: list[list[int]],
+    counts: list[int],
+    read: Callable[[Tensor, slice], Tensor],
+) -> Tensor:
+    """`read` of the logits at each row's last `counts` positions, end to end, a slice of them at a time."""
+    found: list[Tensor] = []
+    with model.trace(**left_padded(rows), use_cache=False, logits_to_keep=max(counts)):
+        _read_logits(model, layout, counts, read, found)
+    return torch.cat(found)
 
 
-def _inputs(rows: list[list[int]]) -> dict[str, Tensor]:
-    inputs = padded(rows, "left")
-    inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
-    return inputs
+def _read_logits(
+    model: Any, layout: dict[str, Any], counts: list[int], read: Any, found: list[Tensor]
+) -> None:
+    hidden = head_input(model, layout)
+    hidden = torch.cat([hidden[index, -count:] for index, count in enumerate(counts)])
+    for start in range(0, len(hidden), _POSITIONS_TOGETHER):
+        part = slice(start, start + _POSITIONS_TOGETHER)
+        with torch.no_grad(), full_precision():
+            logits = capped(unembed(model, layout, hidden[part].clone(), hidden.dtype), layout)
+            found.append(read(logits, part).cpu())

@@ -17,11 +17,34 @@ def module_at(model: Any, path: str) -> Any:
 
 def read_block(model: Any, layout: dict[str, Any], layer: int) -> Tensor:
     """The residual stream [rows, positions, d] as this block leaves it."""
-    return module_at(model, layout["blocks"])[layer].output
+    block = module_at(model, layout["blocks"])[layer]
+    output = block.output
+    block._returns_tensor = isinstance(output, torch.Tensor)  # spares `write_block` a second reading
+    return output if block._returns_tensor else output[0]
 
 
 def write_block(model: Any, layout: dict[str, Any], layer: int, hidden: Tensor) -> None:
-    module_at(model, layout["blocks"])[layer].output = hidden
+    """Replace what `read_block` has just given."""
+    block = module_at(model, layout["blocks"])[layer]
+    block.output = hidden if block._returns_tensor else (hidden, *block.output[1:])
+
+
+def skip_head(model: Any, layout: dict[str, Any], rows: int, device: torch.device, token: int = 0) -> None:
+    """Put two logits in place of the head's, of which `token` is the larger.
+
+    On NDIF, logits that a trace reads, assigns or is left with cross a socket each time. Those of a
+    module that it calls cross once.
+    """
+    logits = torch.zeros(rows, 1, 2, device=device)
+    logits[..., token] = 1
+    module_at(model, layout["head"]).skip(logits)
+
+
+def head_input(model: Any, layout: dict[str, Any]) -> Tensor:
+    """What the head reads [rows, positions, d]. The head itself is skipped."""
+    hidden = module_at(model, layout["head"]).input
+    skip_head(model, layout, len(hidden), hidden.device)
+    return hidden
 
 
 def full_precision() -> Any:
@@ -35,9 +58,10 @@ def unembed(model: Any, layout: dict[str, Any], x: Tensor, dtype: torch.dtype) -
 
 
 def capped(logits: Tensor, layout: dict[str, Any]) -> Tensor:
-    """The model's logits in float32, from its head's output."""
-    cap = layout["softcap"]
-    return torch.tanh(logits.float() / cap) * cap if cap else logits.float()
+    """The model's logits in float32, from its head's output: scaled and capped as the model does."""
+    logits, cap = logits[..., : layout["vocabulary"]].float(), layout["softcap"]
+    logits = logits if layout["scale"] == 1 else logits * layout["scale"]
+    return torch.tanh(logits / cap) * cap if cap else logits
 
 
 def padded(rows: list[list[int]], side: str) -> dict[str, Tensor]:
@@ -50,6 +74,12 @@ def padded(rows: list[list[int]], side: str) -> dict[str, Tensor]:
         ids[index, span] = torch.tensor(row)
         mask[index, span] = 1
     return {"input_ids": ids, "attention_mask": mask}
+
+
+def left_padded(rows: list[list[int]]) -> dict[str, Tensor]:
+    """Inputs for one forward pass, in which padding doesn't count as positions."""
+    inputs = padded(rows, "left")
+    return {**inputs, "position_ids": (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)}
 
 
 def past_position_zero(mask: Tensor) -> Tensor:

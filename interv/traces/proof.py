@@ -1,29 +1,91 @@
-"""Evidence that an edit takes effect where a trace runs. A sandbox can lose one and report nothing."""
+"""Evidence that a model's parts are where its layout says, and that an edit takes effect where it runs.
+
+A wrong guess, or a sandbox that loses an edit, would give plausible numbers and no error.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
-from interv.traces.model import module_at, padded, unembed
+from interv.traces.generate import generate
+from interv.traces.judge import read_logits
+from interv.traces.model import capped, module_at, padded, read_block, unembed, write_block
+
+if TYPE_CHECKING:
+    from interv.traces.types import Batch
 
 
-def edit_and_observe(model: Any, layout: dict[str, Any], layers: int) -> dict[str, Tensor]:
+def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **options: Any) -> dict[str, Any]:
+    """What `edit_and_observe` gives, the model's `dtype`, and `errors`: how far off each check is.
+
+    The measure is one plain pass over each of the batch's texts. `options` are those of `generate`.
+    """
+    seen = edit_and_observe(model, layout, layers, batch["width"])
+    errors = {"stream": 0.0 if "edited" in seen else math.inf}
+    proof = {**seen, "dtype": str(seen["clean"].dtype).removeprefix("torch."), "errors": errors}
+    if errors["stream"]:
+        return proof
+    errors["edit"] = 0.0 if torch.equal(seen["edited"], seen["received"]) else math.inf
+    if errors["edit"]:
+        return proof
+
+    steps = batch["steps"]
+    stepped: list[Tensor] = []
+    tokens = generate(model, layout, batch, [], logits=stepped, **options)["tokens"].tolist()
+    rows = [prompt + new[:-1] for prompt, new in zip(batch["prompts"], tokens, strict=True)]
+    passes: list[Tensor] = []
+    for row in rows:
+        with model.trace(**padded([row], "right"), use_cache=False, logits_to_keep=steps):
+            passes.append(_both_ways(model, layout, layers, steps))
+    by_parts, plain = torch.stack(passes, 1)
+    together = read_logits(model, layout, rows, [steps] * len(rows), _whole).view_as(plain)
+    for check, logits in (("parts", by_parts), ("cache", torch.stack(stepped, 1)), ("padding", together)):
+        errors[check] = _error(logits.cpu(), plain, seen["clean"].dtype)
+    return proof
+
+
+def edit_and_observe(model: Any, layout: dict[str, Any], layers: int, width: int = 0) -> dict[str, Tensor]:
     """The first block's `clean` output, its `edited` one, and what the next module `received`."""
     seen: dict[str, Tensor] = {}
     with model.trace(**padded([[2, 3, 4]], "right"), use_cache=False, logits_to_keep=1):
-        _edit_and_observe(model, layout, layers, seen)
+        _edit_and_observe(model, layout, layers, width, seen)
     return seen
 
 
-def _edit_and_observe(model: Any, layout: dict[str, Any], layers: int, seen: dict[str, Tensor]) -> None:
-    blocks = module_at(model, layout["blocks"])
-    clean = blocks[0].output
+def _edit_and_observe(
+    model: Any, layout: dict[str, Any], layers: int, width: int, seen: dict[str, Tensor]
+) -> None:
+    clean = read_block(model, layout, 0)
+    seen["clean"] = clean.cpu().clone()
+    if clean.shape != (1, 3, width or clean.shape[-1]):
+        return
     unembed(model, layout, clean[:, -1], clean.dtype)  # as a lens does; it is after this that edits get lost
     edited = clean.clone()
     edited[:, -1] = 1 - 2 * clean[:, -1]
-    seen.update(clean=clean.cpu().clone(), edited=edited.cpu().clone())
-    blocks[0].output = edited
-    following = blocks[1] if layers > 1 else module_at(model, layout["norm"])
+    seen["edited"] = edited.cpu().clone()
+    write_block(model, layout, 0, edited)
+    following = module_at(model, layout["blocks"])[1] if layers > 1 else module_at(model, layout["norm"])
     seen["received"] = following.input.cpu().clone()
+
+
+def _both_ways(model: Any, layout: dict[str, Any], layers: int, steps: int) -> Tensor:
+    """The last positions' logits [2, steps, V]: from the last block by our own reading, and the model's."""
+    x = read_block(model, layout, layers - 1)[:, -steps:].clone()
+    ours = capped(unembed(model, layout, module_at(model, layout["norm"])(x), x.dtype), layout)
+    return torch.cat([ours.cpu(), model.output.logits[:, -steps:].float().cpu()])
+
+
+def _whole(logits: Tensor, _: slice) -> Tensor:
+    return logits
+
+
+def _error(logits: Tensor, expected: Tensor, dtype: torch.dtype) -> float:
+    """The worst row's relative error [rows, steps, V], beyond rounding and a shift that softmax ignores."""
+    rounding = torch.finfo(dtype).eps * expected.square().mean(2).sqrt()
+    errors = ((logits - expected).std(2) - rounding) / expected.std(2).clamp(min=1e-12)
+    # In half precision, one step's choice of experts may flip.
+    return float((errors if dtype == torch.float32 else errors.median(1).values).max())
