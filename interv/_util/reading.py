@@ -1,11 +1,13 @@
 """Opening a user's file, and turning its bytes into text."""
 
+import re
 from pathlib import Path
 
 from interv._util import progress
 from interv.errors import InputError
 
 MAX_BYTES = 200_000_000
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat model's reply
 
 
 def read_bytes(path: Path) -> bytes:
@@ -31,7 +33,7 @@ def check_size(path: Path, size: int) -> None:
 
 
 def read_decoded(path: Path) -> str:
-    """A file's text, with every line ending as a newline."""
+    """A file's text, with every line ending as a newline, and no Markdown fence around it."""
     from chardet import EncodingEra, detect
 
     content = read_bytes(path)
@@ -47,4 +49,5 @@ def read_decoded(path: Path) -> str:
     if not (text.isascii() or encoding.lower().startswith("utf")):
         progress.say(f"Read {path} as {encoding}. If a letter comes out wrong, save it as UTF-8.")
     # Joined files have a byte-order mark at each join.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
+    return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text

@@ -109,7 +109,7 @@ def _checked(
 
 
 def _key(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFC", name).casefold())).strip()
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold())).strip(" .")
 
 
 def _entry(source: Mapping[str, Source], topic: Topic) -> Source:

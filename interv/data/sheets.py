@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,6 +14,7 @@ from interv._util.reading import check_size, read_bytes
 from interv.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+MAX_CELLS = 20_000_000
 _HEADER_WITHIN = 20  # rows, so that a title or notes may come first
 
 Rows = list[tuple[int, list[str]]]  # each row's first line in the file, and its cells
@@ -77,17 +80,31 @@ def _sheets(path: Path) -> dict[str, Rows]:
     content, found = read_bytes(path), {}
     try:
         if zipfile.is_zipfile(io.BytesIO(content)):
-            check_size(path, sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
+            _check_unpacked(path, zipfile.ZipFile(io.BytesIO(content)))
         book = fastexcel.read_excel(content)
         for name in book.sheet_names:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible":
                 found[name] = list(enumerate(map(list, sheet.to_polars().fill_null("").iter_rows()), 1))
-    except (fastexcel.FastExcelError, zipfile.BadZipFile):
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is damaged, has a password, or isn't a workbook. Save it again, as .xlsx or CSV."
         ) from None
     return found
+
+
+def _check_unpacked(path: Path, book: zipfile.ZipFile) -> None:
+    """A sheet is read as a full grid up to its farthest cell, and running out of memory ends the process."""
+    check_size(path, sum(part.file_size for part in book.infolist()))
+    for name in (name for name in book.namelist() if "worksheets/" in name):
+        cells = re.findall(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>', book.read(name)) or [(b"A", b"1")]
+        column = max({letters for letters, _ in cells}, key=lambda letters: (len(letters), letters))
+        width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(column)))
+        if width * (height := max(int(row) for _, row in cells)) > MAX_CELLS:
+            raise InputError(
+                f"{path} has a sheet that reaches column {column.decode()} and row {height}, which is over "
+                f"the limit of {MAX_CELLS:,} cells. Delete stray cells, or save the table as CSV."
+            )
 
 
 def _headers(rows: Rows, named: Named) -> list[tuple[tuple[int, ...], int, list[str]]]:

@@ -73,6 +73,8 @@ def test_a_topic_column_splits_one_file(tmp_path):
     rows = [(word.title(), *pair) for word in ("tea", "snow") for pair in about(word)]
     file = write(tmp_path / "all.csv", rows, "topic,pos_prompt,neg_prompt")
     assert pairs(["snow", "tea"], file) == {"snow": about("snow"), "tea": about("tea")}
+    write(file, [*rows, ("ｔｅａ.", "More tea", "More")], "topic,pos_prompt,neg_prompt")
+    assert len(pairs(["tea"], file)["tea"]) == 6
     with pytest.raises(InputError, match="0 distinct pairs for 'pink'"):
         pairs(["pink"], file)
 

@@ -158,6 +158,10 @@ def texts(prompts):
     return [prompt.text for prompt in prompts]
 
 
+def test_a_cell_reads_as_it_looks(tmp_path):
+    assert texts(read(tmp_path, "p.csv", "prompt\n\u200bThe cafe\u0301\xa0was \n")) == ["The caf\xe9 was"]
+
+
 def test_column_names_the_prompts_and_the_papers_header_needs_none(tmp_path):
     sheet = "Puzzles, week 2\nMy Problem,prompt\nWhy is it,It just is\nWho was it,Nobody\n"
     assert texts(read(tmp_path, "p.csv", sheet, "my problem")) == ["Why is it", "Who was it"]

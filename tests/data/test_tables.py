@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from interv._util import reading
+from interv._util.settings_file import read_toml
+from interv.data import sheets
 from interv.data.tables import read_table
 from interv.errors import InputError
 from interv.rating.sources import read_texts
@@ -153,6 +156,9 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="over the limit"):
         read_table(path, ["text"])
+    monkeypatch.setattr(sheets, "MAX_CELLS", 11)
+    with pytest.raises(InputError, match="column C and row 4"):
+        read_table(write_workbook(path, data=[["text", None, "stray"], [], [], ["a"]]), ["text"])
 
 
 def test_a_text_to_score_that_is_null_or_absent_is_null_and_an_empty_one_is_not(tmp_path):
@@ -161,3 +167,15 @@ def test_a_text_to_score_that_is_null_or_absent_is_null_and_an_empty_one_is_not(
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     found = read_texts(tmp_path / "a.jsonl").select("prompt", "text").rows()
     assert found == [("", None), ("", None), ("So", ""), ("Hi", " ok")]
+
+
+def test_a_totals_row_is_not_scored_as_an_empty_text(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,text,n\nSo,it goes,1\nTotal,,1\n")
+    with pytest.raises(InputError, match="line 3, is a total"):
+        read_texts(tmp_path / "a.csv")
+
+
+def test_a_spec_is_read_as_any_other_text_file_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.toml").write_bytes('```toml\r\ntopic = "café"\r\n```'.encode("utf-16"))
+    assert read_toml(Path("~/a.toml")) == {"topic": "café"}
