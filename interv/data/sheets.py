@@ -18,6 +18,7 @@ MAX_CELLS = 20_000_000
 _HEADER_WITHIN = 20  # rows, so that a title or notes may come first
 
 Rows = list[tuple[int, list[str]]]  # each row's first line in the file, and its cells
+Header = tuple[tuple[int, ...], int, list[str]]  # a row's rank as the header, its line and its cells
 # How many of a row's cells are names that the reader looks for, given the row above it.
 Named = Callable[[list[str], list[str]], int]
 
@@ -107,9 +108,9 @@ def _check_unpacked(path: Path, book: zipfile.ZipFile) -> None:
             )
 
 
-def _headers(rows: Rows, named: Named) -> list[tuple[tuple[int, ...], int, list[str]]]:
+def _headers(rows: Rows, named: Named) -> list[Header]:
     """Each row's rank as the header: the first with the names, or else the first with several cells."""
-    found, above = [], list[str]()
+    found, above = list[Header](), list[str]()
     for line, cells in rows:
         if filled(cells):
             count = named(cells, above)

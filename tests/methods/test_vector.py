@@ -7,9 +7,11 @@ import torch
 from gguf import GGUFWriter
 from safetensors.torch import save_file
 
+import interv
 from interv.errors import InputError
 from interv.methods.vector import METHOD
-from tests.support import SHARED, needs_shared
+from tests import literal
+from tests.support import SHARED, needs_shared, small_sweep
 
 MODEL = SimpleNamespace(layers=4, width=8)
 V = torch.randn(4, 8, generator=torch.Generator().manual_seed(0))  # row n is layer n's
@@ -125,6 +127,19 @@ def test_a_model_or_a_cut_file_is_refused(tmp_path):
         path.write_bytes(path.read_bytes()[:-9])
         with pytest.raises(InputError, match="damaged"):
             placed(path)
+
+
+def test_an_exported_vector_comes_back_at_its_layer_as_a_plain_hook_adds_it(tiny, tmp_path):
+    v, out = torch.linspace(-1, 1, 32), tmp_path / "v.gguf"
+    settings = {"method": "vector", "topic": "coffee", "judge": "none", "max_new_tokens": 8}
+    given = save(tmp_path / "v.pt", {2: v})
+    interv.export(model=tiny(), vector=given, layer=2, alpha=3, max_prompts=2, out=out, **settings)
+    run = small_sweep(tiny(), tmp_path, vector=out, layer=[1, 2], alpha=1, **settings)
+    edited = run.generations.filter(method="vector")
+    assert set(edited["layer"]) == {2}
+    for row in edited.rows(named=True):
+        ids, tokens = literal.prompt_ids(tiny(), row["prompt"]), literal.topic_ids(tiny(), "coffee")
+        literal.assert_same(row, literal.generate(tiny(), ids, 8, 2, (3 * v).add, tracked=tokens))
 
 
 @needs_shared
