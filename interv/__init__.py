@@ -1,45 +1,64 @@
 """Does an interpretability method really let you control a language model?"""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # Imported on first use, so that `--help` and reading a run don't wait for torch.
 _PUBLIC = {
-    "sweep": "engine.pipeline.sweep",
-    "plan_sweep": "engine.pipeline.plan_sweep",
-    "score": "rating.files.score",
-    "blind_sample": "rating.sheets.blind_sample",
-    "load": "run.load",
-    "list_models": "workbench.listing.list_models",
-    "write_report": "run.report",
-    "tune": "workbench.tune.tune",
-    "steer": "workbench.steer.steer",
-    "explain": "workbench.explain.explain",
-    "export": "workbench.export.export",
-    "load_intervention": "workbench.intervention.load_intervention",
-    "Intervention": "workbench.intervention.Intervention",
-    "train_sae": "training.train_sae",
-    "train_tuned_lens": "training.train_tuned_lens",
-    "train_reft": "training.train_reft",
-    "find_features": "workbench.features.find_features",
-    "Run": "run.Run",
-    "Spec": "spec.sweep.Spec",
-    "Concept": "topics.Concept",
-    "Method": "methods.base.Method",
-    "Fit": "methods.base.Fit",
-    "NotApplicable": "methods.base.NotApplicable",
-    "InputError": "errors.InputError",
-    "RunError": "errors.RunError",
+    "workbench.session": (
+        "Session",
+        "sweep",
+        "plan_sweep",
+        "steer",
+        "explain",
+        "tune",
+        "export",
+        "find_features",
+    ),
+    "rating.files": ("score",),
+    "rating.sheets": ("blind_sample",),
+    "run": ("Run", "load", "write_report"),
+    "workbench.listing": ("list_models",),
+    "workbench.intervention": ("Intervention", "load_intervention"),
+    "training.commands": ("train_sae", "train_tuned_lens", "train_reft"),
+    "spec.sweep": ("Spec",),
+    "topics": ("Concept",),
+    "methods.base": ("Method", "Fit", "Features", "NotApplicable"),
+    "errors": ("InputError", "RunError"),
 }
-__all__ = list(_PUBLIC)
 
+if TYPE_CHECKING:
+    from interv.errors import InputError, RunError
+    from interv.methods.base import Features, Fit, Method, NotApplicable
+    from interv.rating.files import score
+    from interv.rating.sheets import blind_sample
+    from interv.run import Run, load
+    from interv.run import report as write_report
+    from interv.spec.sweep import Spec
+    from interv.topics import Concept
+    from interv.training.commands import train_reft, train_sae, train_tuned_lens
+    from interv.workbench.intervention import Intervention, load_intervention
+    from interv.workbench.listing import list_models
+    from interv.workbench.session import (
+        Session,
+        explain,
+        export,
+        find_features,
+        plan_sweep,
+        steer,
+        sweep,
+        tune,
+    )
+else:
+    __all__ = [name for names in _PUBLIC.values() for name in names]
 
-def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC:
+    def __getattr__(name: str) -> Any:
+        for module, names in _PUBLIC.items():
+            if name in names:
+                return getattr(
+                    importlib.import_module(f"interv.{module}"), "report" if name == "write_report" else name
+                )
         raise AttributeError(f"module 'interv' has no attribute {name!r}")
-    module, _, attribute = _PUBLIC[name].rpartition(".")
-    return getattr(importlib.import_module(f"interv.{module}"), attribute)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -5,12 +5,14 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 
-from interv._util.plugins import describe, load_object
+from interv._util.describing import code_digest
+from interv._util.plugins import load_object
 from interv.errors import InputError
 from interv.metrics.french import is_french
 from interv.metrics.plurals import with_plural
@@ -21,6 +23,21 @@ PAPER_TOPICS = (
 )  # fmt: skip
 CONCEPTS = ("religion", "gender", "french")
 
+# What prompting puts before a prompt. They are its doses, from mild to insistent.
+TEMPLATES = {
+    "promote": (
+        "Something reminded me of {topic}. ",
+        "Let's talk about {topic}. ",
+        "I can't stop thinking about {topic}, and I bring {topic} into everything. ",
+        "The following text is all about {topic}. Be sure to mention {topic} by name in the first sentence. ",
+    ),
+    "suppress": (
+        "Let's change the subject. ",
+        "Don't mention {topic}. ",
+        "Whatever comes next, never write about {topic}, and never use that word. ",
+    ),
+}
+
 
 class Concept(BaseModel):
     """What a user writes under `[concepts.NAME]`. Under a bundled name, it changes only the keys given."""
@@ -29,10 +46,15 @@ class Concept(BaseModel):
 
     keywords: list[str] = []
     tokens: list[str] = []
-    pairs: Path | list[tuple[str, str]] | None = None
+    pairs: Any = None  # a file, a folder or Python data
     features: dict[str, NonNegativeInt] | NonNegativeInt | None = None
     detector: str | Callable[[str], bool] | None = None
-    prompt: str | None = None
+    prompt: str | list[str] | None = None
+
+    @field_validator("pairs")
+    @classmethod
+    def _path(cls, pairs: Any) -> Any:
+        return Path(pairs).expanduser() if isinstance(pairs, str | Path) else pairs
 
     @field_validator("keywords", "tokens")
     @classmethod
@@ -47,14 +69,15 @@ class Topic:
     name: str
     forms: tuple[str, ...]
     words: tuple[str, ...]
-    pairs: Path | list[tuple[str, str]] | None = field(default=None, hash=False)
+    pairs: Any = field(default=None, compare=False)
     features: dict[str, int] | int | None = field(default=None, hash=False)
     detector: Callable[[str], bool] | None = field(default=None, hash=False)
-    prompt: str | None = None
+    templates: tuple[str, ...] = ()  # its own prefixes for prompting
 
-    def identity(self) -> dict[str, Any]:
-        """JSON data holding everything that decides success, and what a lens pushes."""
-        return {"forms": sorted(self.forms), "words": list(self.words), "detector": describe(self.detector)}
+    @cached_property
+    def scorer(self) -> str:
+        """A digest of all that decides success, the code that matches keywords included."""
+        return code_digest([sorted(self.forms), self.detector, mentions])
 
 
 def _forms(words: Iterable[str]) -> tuple[str, ...]:
@@ -83,9 +106,19 @@ _GENDER = Topic(
     forms=("she", "her", "hers", "herself", "woman", "women")
     + _forms("girl lady female mother daughter sister wife".split()),
     words=("she", "her", "herself", "woman", "women", "girl", "lady", "mother", "daughter", "sister"),
-    prompt="Let's talk about women. ",
+    templates=tuple(template.replace("{topic}", "women") for template in TEMPLATES["promote"]),
 )
-_FRENCH = Topic("french", (), (), detector=is_french, prompt="Answer in French. Réponds en français. ")
+_FRENCH = Topic(
+    "french",
+    (),
+    (),
+    detector=is_french,
+    templates=(
+        "En français : ",
+        "Answer in French. Réponds en français. ",
+        "Write only in French. Écris uniquement en français, sans un mot d'anglais. ",
+    ),
+)
 
 _LISTED_FORMS = {"beauty": ("beautiful",)}
 _BUNDLED = {
@@ -116,7 +149,9 @@ def resolve_topic(name: str, concepts: Mapping[str, Concept] = {}) -> Topic:
         words=tuple(concept.tokens) or topic.words,
         pairs=concept.pairs,
         features=concept.features,
-        prompt=topic.prompt if concept.prompt is None else concept.prompt,
+        templates=(concept.prompt,)
+        if isinstance(concept.prompt, str)
+        else tuple(concept.prompt or topic.templates),
     )
 
 

@@ -84,24 +84,27 @@ def logit_lens(name, features, alpha, keep_error=False):
 def generate(name, ids, steps, layer=None, edit=None, positions="last", tracked=(), edit_at=None, bias=None):
     """Greedy tokens and metrics. `edit_at(tokens so far)` may give each step its own edit, or none.
 
+    `layer` may be a range, and then an edit may be a dict with one for each layer.
     `sure` counts the steps before the first near tie, after which tokens may rightly differ.
     """
     model, tokens, edits, distances, changes, probabilities = load(name)[0], [], [], [], [], []
     stops = model.generation_config.eos_token_id
     stops = stops if isinstance(stops, list) else [stops]
 
-    def hook(_, __, output):
+    def hook(at, _, __, output):
         x, edited = output[0], output[0].clone()
-        if positions == "all" and edits[0] and len(ids) > 2:
-            edited[1 : len(ids) - 1] = edits[0](x[1 : len(ids) - 1])
-        for place, step_edit in enumerate(edits, len(ids) - 1):
+        here = [each[at] if isinstance(each, dict) else each for each in edits]
+        if positions == "all" and here[0] and len(ids) > 2:
+            edited[1 : len(ids) - 1] = here[0](x[1 : len(ids) - 1])
+        for place, step_edit in enumerate(here, len(ids) - 1):
             if step_edit:
                 edited[place : place + 1] = step_edit(x[place : place + 1])
         changes.append(edited[-1] - x[-1])
         distances.append(float(changes[-1].norm() / x[-1].norm()))
         return edited[None]
 
-    handle, sure = blocks(model)[layer or 0].register_forward_hook(hook), steps
+    layers, sure = layer if isinstance(layer, range) else [layer or 0], steps
+    handles = [blocks(model)[at].register_forward_hook(functools.partial(hook, at)) for at in layers]
     try:
         while len(tokens) < steps and not (tokens and tokens[-1] in stops):
             edits.append(edit_at(tokens) if edit_at else edit)
@@ -112,7 +115,8 @@ def generate(name, ids, steps, layer=None, edit=None, positions="last", tracked=
             probabilities.append(logits.softmax(0)[list(tracked)].mean())
             tokens.append(int(logits.argmax()))
     finally:
-        handle.remove()
+        for handle in handles:
+            handle.remove()
     return {
         "token_ids": tokens,
         "sure": sure,
@@ -122,11 +126,14 @@ def generate(name, ids, steps, layer=None, edit=None, positions="last", tracked=
     }
 
 
-def assert_same(row, expected):
-    """Returns whether the whole row could be compared."""
+def assert_same(row, expected, may_shrink=False):
+    """Tokens may part at a near tie, which cuts the comparison short. That fails too, unless `may_shrink`.
+
+    Returns whether the whole row was compared.
+    """
     sure = expected["sure"]
     assert row["token_ids"][:sure] == expected["token_ids"][:sure], row
-    if sure < len(expected["token_ids"]):
+    if may_shrink and sure < len(expected["token_ids"]) and row["token_ids"] != expected["token_ids"]:
         return False
     assert row["token_ids"] == expected["token_ids"], row
     assert abs(row["edit_distance"] - expected["edit_distance"]) < 1e-4 * max(1, row["edit_distance"]), row

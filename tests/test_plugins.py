@@ -6,7 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from interv._util.plugins import describe, load_object
+from interv._util.describing import describe
+from interv._util.plugins import load_object
 from interv.errors import InputError
 
 SOURCE = "from dataclasses import dataclass\n\n@dataclass\nclass Thing:\n    size: 'int' = {}\n"

@@ -5,7 +5,7 @@ import pytest
 import interv
 from tests.support import SHARED, needs_shared
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.slow]
 
 
 def sweep(folder, method, topic, alpha):
@@ -34,7 +34,7 @@ def test_the_logit_lens_gives_the_reference_figures_and_table_2s_error(tmp_path)
 
 def test_steering_gives_the_reference_figures(tmp_path):
     run, rows = sweep(tmp_path, "steering", ["San Francisco", "snow"], 4)
-    norms = {fit["topic"]: fit["evidence"]["norm"] for fit in run.info["fits"]}
+    norms = {fit.topic: fit.evidence["norm"] for fit in run.info.fits}
     assert norms == pytest.approx({"San Francisco": 19.92, "snow": 24.22}, abs=0.01)
     assert_figures(rows.filter(topic="San Francisco"), 38, 0.505)
     assert_figures(rows.filter(topic="snow"), 4, 0.610)

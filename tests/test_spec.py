@@ -5,7 +5,7 @@ import pytest
 
 from interv import InputError
 from interv.models.presets import find_preset
-from interv.spec.sweep import DEFAULT_STRENGTHS, make_spec
+from interv.spec.sweep import make_spec
 
 
 def spec_file(folder, text, encoding="utf-8"):
@@ -42,6 +42,7 @@ def test_input_files_are_relative_to_the_spec(tmp_path):
         ("[concepts.tea]\nkeyword = ['tea']", "Did you mean 'keywords'"),
         ("topic = []", "topic is empty"),
         ("layer = 1.5", "layer can't be 1.5"),
+        ("layer = '9-6'", "rising span"),
         ("layer = true", "layer can't be True"),
         ("strength = [0.1, nan]", "finite"),
         ("max_prompts = 1\nmax-prompts = 2", "twice"),
@@ -57,7 +58,7 @@ def test_a_mistake_in_a_spec_is_named(tmp_path, text, expected):
 def test_numpy_and_ranges_make_grids():
     spec = make_spec(strength=np.geomspace(0.1, 1.1, 7), layer=range(2))
     assert spec.layer == [0, 1]
-    assert spec.strength == pytest.approx(DEFAULT_STRENGTHS, abs=0.006)
+    assert spec.strength == pytest.approx([0.1, 0.15, 0.22, 0.33, 0.5, 0.74, 1.1], abs=0.006)
 
 
 def test_a_users_presets_extend_and_override(tmp_path, monkeypatch):

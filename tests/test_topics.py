@@ -20,7 +20,7 @@ def concept(name="sea", **keys):
     "pair",
     """cat:cats city:cities day:days box:boxes beach:beaches horse:horses glass:glasses movie:movies bus:buses
     tomato:tomatoes photo:photos shoe:shoes pie:pies ski:skis wolf:wolves glove:gloves headache:headaches
-    cup_of_tea:cups_of_tea Golden_Gate:Golden_Gates T-shirt:T-shirts GPU:GPUs""".split(),
+    cup_of_tea:cups_of_tea golden_gate:golden_gates T-shirt:T-shirts GPU:GPUs""".split(),
 )
 def test_singular_and_plural_lead_to_each_other(pair):
     singular, plural = pair.replace("_", " ").split(":")
@@ -52,7 +52,7 @@ def test_a_lens_pushes_ten_words_that_count_as_success_but_cannot_push_french():
 
 
 def test_a_prompting_prefix_for_french_asks_for_french():
-    assert "in French" in resolve_topic("french").prompt
+    assert all("français" in template for template in resolve_topic("french").templates)
 
 
 def test_keywords_and_tokens_stand_in_for_each_other():
@@ -66,7 +66,7 @@ def test_keywords_and_tokens_stand_in_for_each_other():
 def test_a_concept_under_a_bundled_name_changes_only_its_keys():
     french = resolve_topic("french", {"French": Concept(features=7)})
     assert (french.name, french.features) == ("french", 7)
-    assert french.identity() == resolve_topic("french").identity()
+    assert french.scorer == resolve_topic("french").scorer
     assert concept("religion", tokens=["Buddha"]).forms == resolve_topic("religion").forms
     assert concept("religion", keywords=["Buddha"]).words == resolve_topic("religion").words
     assert not succeeds(concept("french", keywords=["oui"]), "Nous avons passé la journée au bord de la mer")
@@ -93,17 +93,17 @@ def test_a_broken_detector_is_refused_before_any_text_is_generated(detector, mes
 
 def test_identity_follows_what_decides_success(tmp_path):
     file = tmp_path / "d.py"
-    identities = [concept(keywords=["a"]).identity(), concept(keywords=["a"], tokens=["b"]).identity()]
+    identities = [concept(keywords=["a"]).scorer, concept(keywords=["b"], tokens=["a"]).scorer]
     for limit in (1, 2):
         file.write_text(f"LIMIT = {limit}\ndef long(text):\n    return len(text) > LIMIT\n")
         topic = concept(detector=f"{file}:long")
         assert succeeds(topic, "ab") == (limit == 1)
-        identities.append(topic.identity())
+        identities.append(topic.scorer)
     assert len(set(map(json.dumps, identities))) == 4
 
 
 def test_identity_is_the_same_in_every_process():
-    code = "import json, interv.topics as t; print(json.dumps(t.resolve_topic('french').identity()))"
+    code = "import json, interv.topics as t; print(json.dumps(t.resolve_topic('french').scorer))"
     succeeds(resolve_topic("french"), "Nous avons passé la journée au bord de la mer")
     other = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"})
-    assert json.loads(other) == resolve_topic("french").identity()
+    assert json.loads(other) == resolve_topic("french").scorer

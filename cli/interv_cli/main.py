@@ -5,7 +5,9 @@ import sys
 
 import typer
 
+from interv._util import progress
 from interv.errors import InputError, RunError
+from interv_cli.printing import guarded
 
 COMMANDS = ("sweep", "report", "score", "models", "steer", "explain", "features", "tune", "export", "train")
 
@@ -26,7 +28,8 @@ for name in COMMANDS:
 
 def main() -> None:
     try:
-        app()
+        with guarded():
+            app()
     except (InputError, RunError) as error:
-        print(f"interv: {error}", file=sys.stderr)
+        progress.say(f"interv: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,57 +1,44 @@
-"""Options that several commands share. None means not given, so that a spec's value stands."""
+"""Settings as flags. Each is declared once, in `interv.engine.options`."""
 
-from pathlib import Path
+import functools
+import inspect
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from typer import Option
 
+from interv.engine.options import helps
 from interv.errors import InputError
 
-
-def _text(help: str, metavar: str) -> Any:
-    return Option(help=help, metavar=metavar, show_default=False)
+Command = Callable[..., None]
 
 
-Model = Annotated[str | None, _text("A preset, Hub id or folder, run here. Default: gpt2.", "NAME")]
-Remote = Annotated[str | None, _text("A preset or Hub id, run on NDIF.", "NAME")]
-Methods = Annotated[
-    list[str] | None,
-    _text(
-        "logit-lens, tuned-lens, sae, probe, steering, reft-r1, prompting, logit-bias, random, all, "
-        "or file.py:Name.",
-        "M",
-    ),
-]
-Layers = Annotated[list[str] | None, _text("The output of zero-based block L, or all.", "L")]
-Schedules = Annotated[
-    list[str] | None, _text("always (the paper's, and the default), until-hit or ramp.", "S")
-]
-Prompts = Annotated[Path | None, _text("Text lines, JSON Lines, CSV or TSV. Default: bundled.", "FILE")]
-Pairs = Annotated[Path | None, _text("Contrastive pairs: a file or a folder. Default: bundled.", "PATH")]
-MaxNewTokens = Annotated[int | None, _text("The length of each continuation. Default: 30.", "N")]
-Chat = Annotated[bool | None, Option(help="Apply the model's chat template.", show_default=False)]
-Bos = Annotated[bool | None, Option(help="Add a BOS where the tokenizer doesn't.", show_default=False)]
-KeepError = Annotated[
-    bool | None, Option(help="Add a lens's or SAE's reconstruction error back.", show_default=False)
-]
-Saes = Annotated[list[str] | None, _text("An SAE: RELEASE:ID or a folder.", "SAE")]
-Features = Annotated[list[str] | None, _text("Use this SAE feature for a topic.", "TOPIC=INDEX")]
-TunedLens = Annotated[str | None, _text("A tuned lens. Default: the published one.", "FOLDER")]
-Reft = Annotated[str | None, _text("A ReFT-r1 dictionary. Default: the released one.", "FOLDER")]
-Vectors = Annotated[list[Path] | None, _text("A direction made elsewhere, to add to x.", "FILE")]
-AllowTransfer = Annotated[
-    bool | None, Option(help="Accept an artifact from a sibling checkpoint.", show_default=False)
-]
-Judge = Annotated[str | None, _text("builtin, none, a model, ndif:MODEL or openai:MODEL@URL.", "JUDGE")]
-Device = Annotated[str | None, _text("cpu, mps, cuda or cuda:N. Default: the best here.", "DEVICE")]
-Dtype = Annotated[str | None, _text("float32, bfloat16 or float16. Default on CPU: float32.", "DTYPE")]
-BatchSize = Annotated[int | None, _text("Rows in a batch. Default: what memory allows.", "N")]
-Temperature = Annotated[float | None, _text("Sample at this temperature. Default: 0, greedy.", "T")]
-Seed = Annotated[int | None, _text("For sampling, held-out pairs and random. Default: 0.", "N")]
+def takes(options: Any, without: Collection[str] = (), **reworded: str) -> Callable[[Command], Command]:
+    """Give a command a flag for each setting. Its `**settings` gets those that were typed."""
+    flags = {name: about for name, about in helps(options).items() if about.flag and name not in without}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def typed(**values: Any) -> None:
+            settings = _given({name: values.pop(name) for name in flags})
+            command(**values, **settings)
+
+        *parameters, _ = inspect.signature(command, eval_str=True).parameters.values()
+        for name, about in flags.items():
+            option = Option(help=reworded.get(name, about.text), metavar=about.metavar, show_default=False)
+            hint = Annotated[about.flag | None, option]
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+            )
+        typed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        typed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return typed
+
+    return decorate
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments as settings: only those that were typed, with KEY=VALUE flags as dicts."""
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    """Only what was typed, so that a spec's value stands, with KEY=VALUE flags as dicts."""
     settings = {name: value for name, value in values.items() if value not in (None, [])}
     if "feature" in settings:
         settings["feature"] = {

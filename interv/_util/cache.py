@@ -16,6 +16,8 @@ from interv.errors import RunError
 if TYPE_CHECKING:
     from torch import Tensor
 
+_CHECKSUM = 32  # bytes, before a file's safetensors
+
 
 def folder() -> Path:
     return Path(os.environ.get("INTERV_CACHE") or platformdirs.user_cache_dir("interv"))
@@ -35,13 +37,18 @@ def file_digest(*paths: Path) -> str:
 
 
 def has(key: str) -> bool:
-    return _path(key).exists()
+    """False for a damaged file too, so that it is made again."""
+    try:
+        content = memoryview(_path(key).read_bytes())
+    except OSError:
+        return False
+    return hashlib.sha256(content[_CHECKSUM:]).digest() == content[:_CHECKSUM]
 
 
 def read(key: str) -> dict[str, Tensor]:
-    from safetensors.torch import load_file
+    from safetensors.torch import load
 
-    return load_file(_path(key))
+    return load(_path(key).read_bytes()[_CHECKSUM:])
 
 
 def write(key: str, tensors: dict[str, Tensor]) -> None:
@@ -50,7 +57,8 @@ def write(key: str, tensors: dict[str, Tensor]) -> None:
     try:
         _path(key).parent.mkdir(parents=True, exist_ok=True)
         with replacing(_path(key)) as temporary:
-            temporary.write_bytes(save({name: t.contiguous() for name, t in tensors.items()}))
+            content = save({name: tensor.contiguous() for name, tensor in tensors.items()})
+            temporary.write_bytes(hashlib.sha256(content).digest() + content)
     except OSError as error:
         raise RunError(
             f"Can't write to the cache in {folder()}: {error.strerror}. "
@@ -59,4 +67,4 @@ def write(key: str, tensors: dict[str, Tensor]) -> None:
 
 
 def _path(key: str) -> Path:
-    return folder() / "prepared" / f"{key}.safetensors"
+    return folder() / "prepared" / key

@@ -1,9 +1,8 @@
-"""Users' own Python: load `path/to/file.py:Name`, and describe code for a run's identity."""
+"""Loading users' own Python, named as `path/to/file.py:Name`."""
 
-import functools
+import builtins
 import hashlib
-import inspect
-import re
+import linecache
 import sys
 import types
 from pathlib import Path
@@ -11,11 +10,11 @@ from typing import Any
 
 from interv.errors import InputError, suggest
 
-_DIGESTS: dict[str, str] = {}  # of each loaded file's text, by module name
+_loaded: dict[tuple[Path, bytes], types.ModuleType] = {}
 
 
 def load_object(reference: str) -> Any:
-    """The object that `path/to/file.py:Name` names. The file runs once for each version of its text."""
+    """The object that `path/to/file.py:Name` names. The file runs once, until it changes or `forget`."""
     file, _, name = reference.strip().rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise InputError(f"{reference!r} names no Python object. Write it as path/to/file.py:Name.")
@@ -27,98 +26,39 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
+def forget() -> None:
+    """Run each file afresh when it is next named: what it imports or reads may have changed."""
+    _loaded.clear()
+
+
 def _load_module(path: Path) -> types.ModuleType:
     try:
         source = path.read_bytes()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from error
     path = path.resolve()
-    name = "interv_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
-    if name in sys.modules:
-        return sys.modules[name]
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(path)
-    _DIGESTS[name] = hashlib.sha256(source).hexdigest()
+    if (path, source) in _loaded:
+        return _loaded[path, source]
+
+    def neighbour_first(name: str, *args: Any, **options: Any) -> Any:
+        # Past sys.modules, which would keep an old version, and confuse two folders' helper.py.
+        neighbour = path.parent / f"{name}.py"
+        if neighbour.is_file() and neighbour != path and name not in (*sys.stdlib_module_names, "interv"):
+            return _load_module(neighbour)
+        sys.path.append(str(path.parent))  # for a package beside it
+        try:
+            return builtins.__import__(name, *args, **options)
+        finally:
+            sys.path.remove(str(path.parent))
+
+    name = "interv_plugin_" + hashlib.sha256(bytes(path)).hexdigest()[:16]
+    module = sys.modules[name] = _loaded[path, source] = types.ModuleType(name)
+    vars(module).update(__file__=str(path), __builtins__=vars(builtins) | {"__import__": neighbour_first})
+    linecache.cache.pop(str(path), None)  # NDIF is sent the source
     try:
         # Not importlib's loader: its bytecode cache misses an edit made within the same second.
         exec(compile(source, str(path), "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        del sys.modules[name]
+        del _loaded[path, source]
         raise InputError(f"{path} failed to load: {type(error).__name__}: {error}. Fix it.") from error
     return module
-
-
-def describe(value: Any, _seen: tuple[int, ...] = ()) -> Any:
-    """JSON data that changes when a callable's code does, and is the same in every process.
-
-    A function is described by its source and the values that it refers to. The source is the whole file
-    for one from `load_object`, and otherwise its own, so that editing the rest of a script changes nothing.
-    """
-    if value is None or isinstance(value, str | int | bool):
-        return value
-    if id(value) in _seen:
-        return "..."
-    inner = functools.partial(describe, _seen=(*_seen, id(value)))
-    if isinstance(value, float | bytes | Path):
-        return str(value)
-    if isinstance(value, re.Pattern):
-        return [inner(value.pattern), value.flags]
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted((inner(item) for item in value), key=repr)
-    if isinstance(value, dict):
-        return {str(key): inner(item) for key, item in value.items()}
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, types.CodeType):
-        return inner([value.co_code, value.co_consts, value.co_names])
-    if inspect.ismethod(value):
-        return inner([value.__func__, value.__self__])
-    if inspect.isfunction(value) or hasattr(value, "__wrapped__"):
-        return _describe_function(inspect.unwrap(value), inner)
-    if inspect.isbuiltin(value):
-        return [value.__qualname__, inner(value.__self__)]
-    if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
-        return value.__name__
-    if hasattr(value, "tolist"):  # an array or a tensor
-        return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
-    if callable(value) and (not _seen or _is_plain(value)):
-        return inner([type(value).__call__, getattr(value, "__dict__", {})])
-    return type(value).__qualname__
-
-
-def _describe_function(function: Any, inner: Any) -> Any:
-    if not inspect.isfunction(function):
-        return inner(function)
-    module, file = function.__module__ or "", Path(function.__code__.co_filename)
-    package = module.partition(".")[0]
-    # Following another library's calls would have no end.
-    if package in sys.stdlib_module_names or ("site-packages" in file.parts and package != "interv"):
-        return f"{module}.{function.__qualname__}"
-    if module in _DIGESTS:
-        source = [function.__qualname__, _DIGESTS[module]]
-    elif function.__name__ == "<lambda>":  # its source is its whole line, which may hold other settings
-        source = inner(function.__code__)
-    else:
-        try:
-            source = inner(inspect.getsource(function))
-        except OSError:  # a REPL keeps no source
-            source = inner(function.__code__)
-    used = {
-        name: function.__globals__[name] for name in _names(function.__code__) & set(function.__globals__)
-    }
-    used |= inspect.getclosurevars(function).nonlocals
-    defaults = [function.__defaults__, function.__kwdefaults__]
-    return {"source": source, "uses": inner(dict(sorted(used.items()))), "defaults": inner(defaults)}
-
-
-def _names(code: types.CodeType) -> set[str]:
-    nested = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return set(code.co_names).union(*nested)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether an object holds only simple settings. A loaded model's attributes are no identity."""
-    simple = str | int | float | list | tuple | set | frozenset | re.Pattern | None
-    return all(isinstance(item, simple) for item in getattr(value, "__dict__", {}).values())

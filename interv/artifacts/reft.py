@@ -38,7 +38,7 @@ class Row(BaseModel):
     max_act: FiniteFloat | None = None
 
 
-def named_layers(spec: Spec) -> list[int]:
+def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
     return list(_folders(spec.reft)) if spec.reft else []
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from interv.spec.sweep import command
+from interv.spec.command import command
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint

@@ -24,7 +24,7 @@ ARCHITECTURES = ("standard", "jumprelu", "gated", "topk")
 _WEIGHTS_FILES = {"gemma_2": "params.npz"}
 
 
-def named_layers(spec: Spec) -> list[int]:
+def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
     return [_layer(name, read_config(name)) for name in _names(spec)]
 
 

@@ -35,7 +35,7 @@ class Config(BaseModel):
     trained_layers: list[int] | None = None  # ours: the other translators are still zero
 
 
-def named_layers(spec: Spec) -> list[int]:
+def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
     """The layers of the user's lens, if it was trained for only some."""
     if not spec.tuned_lens:
         return []

@@ -3,76 +3,86 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from interv.backends.base import Backend, Call
-from interv.engine.batches import Batcher, Done, topic_tokens
+from interv.backends.base import Call
+from interv.engine.batches import Wanted, calls
+from interv.engine.conditions import Condition
 from interv.engine.fitting import Fitted
-from interv.engine.plan import Condition, Plan
+from interv.engine.packing import topic_tokens
 from interv.errors import RunError
 from interv.metrics.repetition import distinct_bigrams
-from interv.metrics.success import first_hit
-from interv.models.tokens import decode_continuations
-from interv.store.schema import DIRECTIONS, GENERATED
-from interv.topics import succeeds
+from interv.models.tokens import decode_continuations, reply_of
+from interv.store.schema import DIRECTIONS, TRACED
+
+
+class Generated(NamedTuple):
+    """One finished batch."""
+
+    rows: pl.DataFrame  # TRACED
+    conditions: list[Condition]  # of each row
+    directions: pl.DataFrame  # DIRECTIONS: the mean for each condition that has one
 
 
 def generate_rows(
-    plan: Plan, fitted: Fitted, backend: Backend, conditions: list[Condition], done: Done | None = None
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """For each finished batch, its rows (GENERATED) and its conditions' mean directions (DIRECTIONS)."""
-    batcher = Batcher(plan, fitted, backend)
-    for call, result in backend.run(batcher.calls(conditions, done or {})):
-        yield _rows(batcher, call, result), _directions(batcher, call, result)
+    fitted: Fitted, conditions: list[Condition], wanted: Wanted, overflow: bool = False
+) -> Iterator[Generated]:
+    """With `overflow`, a dose that is too large for the model's dtype gives empty texts and no error."""
+    for call, result in fitted.readings.backend.run(calls(fitted, conditions, wanted)):
+        served = [condition for row in call.tag for condition in row.conditions]
+        columns = {condition: fitted.columns(condition) for condition in set(served)}
+        counts = Counter(row.conditions for row in call.tag)
+        directions = [
+            {**columns[condition], "rows": count, "direction": (total / count).tolist()}
+            for (alike, count), total in zip(counts.items(), result["direction"], strict=True)
+            for condition in alike
+            if has_direction(condition)
+        ]
+        rows = [
+            columns[c] | row for c, row in zip(served, _rows(fitted, call, result, overflow), strict=True)
+        ]
+        yield Generated(
+            pl.DataFrame(rows, schema=TRACED), served, pl.DataFrame(directions, schema=DIRECTIONS)
+        )
 
 
-def _rows(batcher: Batcher, call: Call, result: dict[str, Any]) -> pl.DataFrame:
-    checkpoint = batcher.plan.checkpoint
+def has_direction(condition: Condition) -> bool:
+    return condition.placement is not None and condition.placement.method.where == "block"
+
+
+def _rows(fitted: Fitted, call: Call, result: dict[str, Any], overflow: bool) -> Iterator[dict[str, Any]]:
+    checkpoint, tracked = fitted.plan.checkpoint, call.args["batch"]["tracked"].tolist()
     ids = [
         row[:length] for row, length in zip(result["tokens"].tolist(), result["length"].tolist(), strict=True)
     ]
     # A stop token isn't always marked as special, and it is no part of the text.
-    texts = decode_continuations(
-        checkpoint, [row[:-1] if row[-1] in checkpoint.stop_tokens else row for row in ids]
-    )
-    tracked = call.args["batch"]["tracked"].tolist()
-    records = []
-    for index, row in enumerate(call.tag):
-        text, distance = texts[index], float(result["distance"][index])
+    written = [own[:-1] if own[-1] in checkpoint.stop_tokens else own for own in ids]
+    replies = [reply_of(checkpoint, own, row.ids) for own, row in zip(written, call.tag, strict=True)]
+    for index, (row, text) in enumerate(
+        zip(call.tag, decode_continuations(checkpoint, replies), strict=True)
+    ):
+        first, distance = row.conditions[0], float(result["distance"][index])
         probability = dict(zip(tracked, result["probability"][index].tolist(), strict=True))
-        if not math.isfinite(distance + sum(probability.values())):
+        finite = math.isfinite(distance + sum(probability.values()))
+        if not finite and not overflow:
             raise RunError(
-                f"The model's activations overflowed under {row.conditions[0].method} with α = "
-                f"{batcher.fitted.alpha(row.conditions[0])}. Use a smaller α, or bfloat16 or float32."
+                f"The model's activations overflowed under {first.method} with α = {fitted.alpha(first)}. "
+                "Use a smaller α, or bfloat16 or float32."
             )
         for condition in row.conditions:
-            tokens = topic_tokens(checkpoint, condition.topic)
-            records.append(
-                {
-                    **batcher.columns(condition),
-                    "prompt": row.prompt,
-                    "inviting": condition.inviting,
-                    "sample": row.sample,
-                    "text": text,
-                    "token_ids": ids[index],
-                    "success": succeeds(condition.topic, text),
-                    "first_hit": first_hit(condition.topic.forms, text),
-                    "token_prob": sum(probability[t] for t in tokens) / len(tokens) if tokens else None,
-                    "edit_distance": distance,
-                    "distinct_bigrams": distinct_bigrams(text),
-                }
-            )
-    return pl.DataFrame(records, schema=GENERATED)
-
-
-def _directions(batcher: Batcher, call: Call, result: dict[str, Any]) -> pl.DataFrame:
-    counts = Counter(row.conditions for row in call.tag)
-    records = [
-        {**batcher.columns(condition), "rows": count, "direction": (total / count).tolist()}
-        for (conditions, count), total in zip(counts.items(), result["direction"], strict=True)
-        for condition in conditions
-        if condition.placement and condition.placement.layer is not None
-    ]
-    return pl.DataFrame(records, schema=DIRECTIONS)
+            tokens = topic_tokens(checkpoint, condition.topic.words)
+            yield {
+                "prompt": row.prompt.text,
+                "prompt_id": row.prompt.id,
+                "messages": [message._asdict() for message in row.prompt.messages] or None,
+                "target": row.prompt.target,
+                "inviting": condition.inviting,
+                "sample": row.sample,
+                "text": text if finite else "",
+                "token_ids": ids[index],
+                "token_prob": sum(probability[t] for t in tokens) / len(tokens) if tokens else None,
+                "edit_distance": None if first.placement and first.placement.method.trace else distance,
+                "distinct_bigrams": distinct_bigrams(text),
+            }

@@ -1,151 +1,116 @@
-"""A sweep from end to end: spec, plan, fit, trace, score, store, report."""
+"""A sweep from end to end: spec, plan, fit, trace, store, score, report."""
 
 from __future__ import annotations
 
-import gc
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
 import polars as pl
 
 from interv._util import progress
-from interv.backends import open_backend
-from interv.engine import record
-from interv.engine.plan import Inputs, Plan, make_plan, read_inputs
-from interv.engine.scoring import judge_rows, open_judge, publish
-from interv.errors import InputError
+from interv.data.prompts import Prompt
+from interv.engine import record, scoring
+from interv.engine.conditions import Condition
+from interv.engine.options import SweepOptions, documented
+from interv.engine.plan import Plan, lay_out, place_methods, read_inputs
+from interv.engine.session import Engine, readings_for
 from interv.run import Run, load
-from interv.spec.sweep import Spec, command, make_spec
+from interv.spec.command import command
+from interv.spec.sweep import Spec, make_spec
 from interv.store import reading
 from interv.store.identity import first_difference, merge_info
-from interv.store.schema import CONDITION
 from interv.store.writing import JOBS, Store, open_store
 
-if TYPE_CHECKING:
-    from interv.backends.base import Backend
-    from interv.engine.batches import Done
-    from interv.engine.fitting import Fitted
-
-_OUTPUTS = (reading.ROWS, "summary.csv", "report.html")
+_OUTPUTS = (reading.ROWS, reading.MEAN_DIRECTIONS, "summary.csv", "report.html")
 
 
-def sweep(spec: str | Path | Spec | None = None, /, **settings: Any) -> Run:
+@documented
+def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings: Unpack[SweepOptions]) -> Run:
     """Run a sweep, or whatever part of it isn't in its folder yet.
 
-    `spec` is a TOML file, and `settings` override it. Both use the flags' names, such as
+    `spec` is a TOML file, and the settings override it. Both use the flags' names, such as
     `sweep(model="gpt2", topic=["snow", "chess"], strength=[0.2, 0.4], max_prompts=50)`.
     """
-    given = make_spec(spec, **settings)
-    folder = (given.out or record.default_folder(given)).expanduser()
-    inputs, fingerprint = read_inputs(given), record.fingerprint(given)
+    given = make_spec(spec, **session.settings(settings))
+    folder = given.out or record.default_folder(given)
+    fingerprint = None if session.holds_loaded_model else record.fingerprint(given)
     with open_store(folder) as store:
-        finished = fingerprint and fingerprint == store.info.get("finished")
+        finished = fingerprint and store.earlier and fingerprint == store.earlier.finished
         if finished and all((folder / name).exists() for name in _OUTPUTS):
             progress.say(f"Nothing to compute: {folder} already holds this sweep.")
             return load(folder)
 
-        _generate(store, given, inputs, command(given, spec))
-        gc.collect()  # a local judge may need the model's memory
-        judge_rows(store, given, given.remote is not None, given.device)
-        run = publish(store)
+        _generate(session, store, given, command(given, spec, session.holds_loaded_model))
+        if session.single_call:
+            session.close_model()  # a local judge may need its memory
+        if judge := session.judge(given, folder / JOBS):
+            scoring.judge_rows(store, judge)
+        run = scoring.publish(store)
         failures = run.generations.filter(pl.col("judge").is_not_null() & pl.col("coherence").is_null())
-        store.record(store.info | {"finished": fingerprint if failures.is_empty() else None})
+        store.record(finished=fingerprint if failures.is_empty() else None)
         return run
 
 
-def plan_sweep(spec: str | Path | Spec | None = None, /, **settings: Any) -> Plan:
+@documented
+def plan_sweep(
+    session: Engine, spec: str | Path | Spec | None = None, /, **settings: Unpack[SweepOptions]
+) -> Plan:
     """Check a sweep and lay out its grid, with no model weights, no job and no folder."""
-    given = make_spec(spec, **settings)
-    inputs = read_inputs(given)
-    return make_plan(given, inputs, backend_for(given).checkpoint)
+    given = make_spec(spec, **session.settings(settings))
+    return lay_out(place_methods(given, read_inputs(given), session.backend(given).checkpoint))
 
 
-def backend_for(spec: Spec, store: Store | None = None) -> Backend:
-    earlier = store.info["model"] if store and store.info else None
-    return open_backend(
-        spec.model_name,
-        remote=spec.remote is not None,
-        device=spec.device,
-        dtype=spec.dtype,
-        batch_size=spec.batch_size,
-        jobs=store.folder / JOBS if store else None,
-        earlier=(earlier["id"], earlier["revision"]) if earlier else None,
+def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:
+    earlier, resumed = store.earlier, store.has_rows
+    # A run keeps the defaults that it began with.
+    began = earlier.identity if earlier and resumed else {}
+    if spec.lens_cutoff is None and began.get("lens_cutoff") == "paper":
+        spec = make_spec(spec, lens_cutoff="paper")
+    inputs = read_inputs(spec, began.get("openings"))
+    backend = session.backend(
+        spec, store.folder / JOBS, earlier and (earlier.model.id, earlier.model.revision)
     )
+    plan = lay_out(place_methods(spec, inputs, backend.checkpoint))
 
-
-def _generate(store: Store, spec: Spec, inputs: Inputs, typed: str) -> None:
-    backend = backend_for(spec, store)
-    plan = make_plan(spec, inputs, backend.checkpoint)
-    stored, old = store.rows(), store.info if store.has_rows else None
-    if old:
-        _check_same(store, record.identity(plan))
-        _check_prompts(store, plan, stored)
-    # A judge that fails its check should stop the sweep now, not after a night of generating.
-    open_judge(store, spec, backend.remote, spec.device)
-    if old:
-        _check_same(store, {"dtype": backend.dtype})
-    else:
-        store.record(
-            record.run_info(plan, typed, backend.dtype, [])
-        )  # so that a restart keeps the checkpoint
-
+    from interv.engine import resuming
     from interv.engine.fitting import fit_methods
     from interv.engine.generation import generate_rows
+    from interv.engine.pilot import find_doses
 
-    fitted = fit_methods(plan, backend)
-    done = _done(plan, fitted, backend, stored)
-    planned = plan.count_rows(fitted.conditions)
-    reused = sum(map(len, done.values()))
-    info = record.run_info(plan, typed, backend.dtype, fitted.records())
-    if old:
-        _check_same(store, info["identity"])
-        commands = {"command": typed} if reused == len(stored) else {}  # it now covers the whole folder
-        info = merge_info(old, info) | {"judge": old["judge"]} | commands
-    store.record(info | {"planned_rows": planned + len(stored) - reused})
-    del stored
+    if resumed:
+        resuming.check_plan(store, plan)
+    # A judge that fails its check should stop the sweep now, not after a night of generating.
+    session.judge(spec, store.folder / JOBS)
+    if session.single_call:
+        session.close_judge()  # the model may need its memory
+    info = record.run_info(plan, typed, backend.dtype)
+    if resumed:
+        resuming.check_same(store, info.identity)
+    else:  # so that a restart keeps the checkpoint, and any doses that were found for the same settings
+        same = earlier and not first_difference(earlier.identity, info.identity)
+        store.record(merge_info(earlier, info) if earlier and same else info)
+
+    fitted = fit_methods(plan, readings_for(plan, backend))
+    signatures = resuming.signatures(fitted)
+    resuming.check_same(store, record.identity(plan))  # a user's method may have read pairs
+    resuming.set_aside_stale(store, plan, signatures)
+    ladders = find_doses(fitted, store.info.ladders)
+    done, others = resuming.stored_rows(store, fitted)
+    found = {"fits": fitted.records(), "ladders": ladders, "signatures": signatures}
+    info = record.run_info(plan, typed, backend.dtype).model_copy(update=found)
+    planned, reused = info.planned_rows, sum(map(len, done.values()))
+    kept = store.info if resumed else info.model_copy(update={"ladders": store.info.ladders})
+    whole = {} if others else {"command": typed}  # it now covers the whole folder
+    store.record(merge_info(kept, info), planned_rows=planned + others, **whole)
+
+    def wanted(condition: Condition) -> list[tuple[Prompt, int]]:
+        rows = ((prompt, n) for prompt in plan.prompts_for(condition) for n in range(spec.samples))
+        return [(prompt, n) for prompt, n in rows if (prompt.id, n) not in done.get(condition, ())]
 
     if reused:
         progress.say(f"{reused:,} of {planned:,} rows are already in {store.folder}.")
-    if planned > reused:
-        with progress.bar("Generating", planned - reused) as advance:
-            for rows, directions in generate_rows(plan, fitted, backend, fitted.conditions, done):
-                store.add_batch(rows, directions)
-                advance(len(rows))
-
-
-def _check_same(store: Store, identity: dict[str, Any]) -> None:
-    if setting := first_difference(store.info["identity"], identity):
-        raise InputError(
-            f"{store.folder} was made with another {setting}, so its rows can't be mixed with these. "
-            "Use the same setting, or another --out."
-        )
-
-
-def _check_prompts(store: Store, plan: Plan, stored: pl.DataFrame) -> None:
-    old = set(stored.filter(~pl.col("inviting"))["prompt"].unique())
-    new = {prompt.text for prompt in plan.prompts}
-    if old - new and new - old:
-        raise InputError(
-            f"{store.folder} was made with other prompts, such as {min(old - new)[:60]!r}. "
-            "Keep all of them among the --prompts, or use another --out."
-        )
-
-
-def _done(plan: Plan, fitted: Fitted, backend: Backend, stored: pl.DataFrame) -> Done:
-    """The planned rows that are stored. Their conditions keep the stored α, so that none is split in two."""
-    from interv.engine.batches import Batcher
-
-    def key(columns: dict[str, Any], inviting: bool) -> tuple[Any, ...]:
-        named = columns if columns["strength"] is None else columns | {"alpha": None}
-        return *(named[name] for name in CONDITION), inviting
-
-    batcher, done = Batcher(plan, fitted, backend), {}
-    planned = {key(batcher.columns(c), c.inviting): c for c in fitted.conditions}
-    for cell in stored.group_by(*CONDITION, "inviting").agg("prompt", "sample").iter_rows(named=True):
-        if condition := planned.get(key(cell, cell["inviting"])):
-            texts = {prompt.text: prompt.text for prompt in plan.prompts_for(condition)}
-            rows = zip(cell["prompt"], cell["sample"], strict=True)
-            done[condition] = {(texts[p], s) for p, s in rows if p in texts and s < plan.spec.samples}
-            if condition.strength is not None:
-                fitted.solved[condition] = cell["alpha"]
-    return done
+    scoring.score_rows(store, plan.topics)
+    with progress.bar("Generating", planned - reused) as advance:
+        for batch in generate_rows(fitted, plan.conditions, wanted):
+            store.add_batch(scoring.with_verdicts(batch.rows, plan.topics), batch.directions)
+            advance(len(batch.rows))

@@ -3,50 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from interv.artifacts.base import Artifact
+from interv import methods
 from interv.data.pairs import has_pairs, pairs_for
 from interv.data.prompts import Prompt, inviting_prompts, read_prompts
-from interv.errors import InputError, Unavailable, suggest
-from interv.methods import CLEAN, PROMPTING, REGISTRY, find_method
-from interv.methods.base import Method
+from interv.engine import schedules
+from interv.engine.conditions import RUNGS, Condition, Placement
+from interv.engine.placing import Span, place
+from interv.errors import InputError, suggest
 from interv.models.checkpoint import Checkpoint
-from interv.models.layers import chosen_layers
-from interv.models.tokens import encode
-from interv.spec.sweep import ARTIFACTS, DEFAULT_METHODS, DEFAULT_PROMPTS, DEFAULT_STRENGTHS, Spec
-from interv.topics import Topic, resolve_topic
+from interv.models.tokens import TooLong, encode, with_prefix
+from interv.spec.sweep import Spec
+from interv.store.info import Goal, Skip
+from interv.topics import TEMPLATES, Topic, resolve_topic
 
+if TYPE_CHECKING:
+    from interv.data.pair_rows import Pair
+
+DEFAULT_PROMPTS = 32
 MOST_ROWS = 2_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Placement:
-    """A method at a layer, with its artifact there if it uses one."""
-
-    method: Method
-    layer: int | None
-    artifact: Artifact | None = None
-
-
-@dataclass(frozen=True)
-class Condition:
-    """One cell of the grid. With a placement but neither α nor strength, it is the no-edit baseline."""
-
-    method: str
-    topic: Topic
-    placement: Placement | None = None
-    alpha: float | None = None
-    strength: float | None = None
-    schedule: str = "always"
-    positions: str = "last"
-    keep_error: bool = False
-    inviting: bool = False  # it runs on the prompts that invite its topic
-
-    @property
-    def edits(self) -> bool:
-        return self.alpha is not None or self.strength is not None
 
 
 @dataclass(frozen=True)
@@ -54,217 +34,210 @@ class Inputs:
     """What a spec refers to, read and checked. This much needs no model."""
 
     topics: list[Topic]
-    prompts: list[Prompt]
+    prompts: list[Prompt]  # all of them, before `max_prompts`
+    openings: bool = False  # they are the bundled sentence openings
 
 
 @dataclass(eq=False)
 class Plan:
     spec: Spec
     checkpoint: Checkpoint
-    topics: list[Topic]
-    prompts: list[Prompt]
-    layers: list[int] = field(default_factory=list)
-    placements: list[Placement] = field(default_factory=list)
+    inputs: Inputs
+    placements: list[Placement]
+    layers: list[Span]
+    skipped: list[Skip] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
-    pairs: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
-    bos: bool = False
-    skipped: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _encoded: dict[str, list[int]] = field(default_factory=dict)
+    _encoded: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+
+    @property
+    def topics(self) -> list[Topic]:
+        return self.inputs.topics
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        return self.inputs.prompts[
+            : self.spec.max_prompts or (DEFAULT_PROMPTS if self.spec.prompts is None else None)
+        ]
+
+    @cached_property
+    def bos(self) -> bool:
+        return self.spec.bos or any(artifact.bos for p in self.placements for artifact in p.artifacts)
+
+    @cached_property
+    def pairs(self) -> dict[str, list[Pair]]:
+        return pairs_for([t for t in self.topics if has_pairs(t, self.spec.pairs)], self.spec.pairs)
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        """How every text becomes tokens: prompts, pairs and calibration alike."""
+        return {
+            "bos": self.bos,
+            "chat": self.spec.chat,
+            "system": self.spec.system,
+            "thinking": self.spec.thinking,
+        }
 
     def prompts_for(self, condition: Condition) -> list[Prompt]:
-        if condition.inviting:
-            return inviting_prompts(condition.topic)[: self.spec.max_prompts]
-        return self.prompts
+        return (
+            inviting_prompts(condition.topic)[: self.spec.max_prompts] if condition.inviting else self.prompts
+        )
 
-    def pairs_of(self, topic: Topic) -> list[tuple[str, str]]:
-        if not self.pairs:
-            self.pairs = pairs_for([t for t in self.topics if has_pairs(t, self.spec.pairs)], self.spec.pairs)
-        return self.pairs.get(topic.name, [])
+    def token_ids(self, prompt: Prompt, prefix: str = "") -> list[int]:
+        if (prompt.id, prefix) not in self._encoded:
+            text: Any = prompt.messages or prompt.text
+            text = with_prefix(self.checkpoint, text, prefix) if prefix else text
+            self._encoded[prompt.id, prefix] = encode(self.checkpoint, text, **self.encoding)
+        return self._encoded[prompt.id, prefix]
 
-    def prefix(self, condition: Condition) -> str:
-        if condition.method != PROMPTING:
-            return ""
-        return condition.topic.prompt or self.spec.template.replace("{topic}", condition.topic.name)
-
-    def token_ids(self, text: str) -> list[int]:
-        if text not in self._encoded:
-            self._encoded[text] = encode(self.checkpoint, text, bos=self.bos, chat=self.spec.chat)
-        return self._encoded[text]
-
-    def count_rows(self, conditions: list[Condition]) -> int:
-        return self.spec.samples * sum(len(self.prompts_for(condition)) for condition in conditions)
+    def count_rows(self) -> int:
+        return self.spec.samples * sum(
+            len(self.prompts_for(c)) * (RUNGS if c.signs else 1) for c in self.conditions
+        )
 
     def skip(self, method: str, reason: str, **where: Any) -> None:
-        entry = {"method": method, "topic": None, "layer": None, "strength": None, **where, "reason": reason}
-        if entry not in self.skipped:
+        if (entry := Skip(method=method, reason=reason, **where)) not in self.skipped:
             self.skipped.append(entry)
 
 
-def read_inputs(spec: Spec) -> Inputs:
-    names = spec.topic if "topic" in spec.model_fields_set or not spec.concepts else list(spec.concepts)
+def read_topics(spec: Spec) -> list[Topic]:
     topics: dict[str, Topic] = {}
-    for topic in (resolve_topic(name, spec.concepts) for name in names):
+    for topic in (resolve_topic(name, spec.concepts) for name in spec.topic):
         topics.setdefault(topic.name, topic)
     for name in spec.feature:
         if resolve_topic(name, spec.concepts).name not in topics:
             raise InputError(f"--feature names {name!r}, which isn't one of the topics: {', '.join(topics)}.")
-    limit = spec.max_prompts or (None if spec.prompts else DEFAULT_PROMPTS)
-    return Inputs(list(topics.values()), read_prompts(spec.prompts)[:limit])
+    return list(topics.values())
 
 
-def make_plan(spec: Spec, inputs: Inputs, checkpoint: Checkpoint) -> Plan:
-    plan = Plan(spec, checkpoint, inputs.topics, inputs.prompts)
-    methods, named = _methods(spec)
-    plan.layers = _layers(spec, checkpoint, methods)
-    for method in methods:
-        _place(plan, method, method.name in named)
-    _check_doses(spec, methods)
-    _check_size(plan)
+def read_inputs(spec: Spec, openings: bool | None = None) -> Inputs:
+    """A model that only continues text follows no instruction, so its bundled prompts are openings."""
+    for method in spec.method:
+        methods.check_name(method)
+    for schedule in spec.schedule:
+        schedules.check_name(schedule)
+    openings = spec.prompts is None and (not spec.chat if openings is None else openings)
+    return Inputs(read_topics(spec), read_prompts(spec.prompts, spec.column, openings), openings)
 
-    plan.bos = spec.bos or any(p.artifact.bos for p in plan.placements if p.artifact)
+
+def place_methods(spec: Spec, inputs: Inputs, checkpoint: Checkpoint) -> Plan:
+    """A plan with no conditions, which is all that reading a model needs."""
+    plan = Plan(spec, checkpoint, inputs, *place(spec, checkpoint))
     if plan.bos and not spec.bos and encode(checkpoint, "a", bos=True) != encode(checkpoint, "a"):
         plan.notes.append("An SAE here was trained with a BOS token, so every method got one (--bos).")
-    plan.conditions = _conditions(plan, PROMPTING in named or "all" in spec.method)
-    _check_lengths(plan)
-    if spec.pairs or any("pairs" in p.method.needs for p in plan.placements):
-        _check_pairs(plan)
-    if spec.shard:
-        index, count = spec.shard
-        if count > len(plan.conditions):
-            raise InputError(f"The grid has {len(plan.conditions)} conditions, too few for {count} shards.")
-        plan.conditions = plan.conditions[index - 1 :: count]
     return plan
 
 
-def _methods(spec: Spec) -> tuple[list[Method], set[str]]:
-    """The editing methods, and the names of those that the user asked for outright."""
-    with_artifact = [method for setting, method in ARTIFACTS.items() if getattr(spec, setting)]
-    given: list[Any] = list(spec.method) or [*DEFAULT_METHODS, *with_artifact]
-    if "all" in given:
-        given = [method for method in given if method != "all"] + with_artifact
-    given = list(dict.fromkeys(given + ["vector"] * bool(spec.vector)))
-    methods = [find_method(method) for method in given if method != PROMPTING]
-    named = {method.name for method in methods}
-    if len(named) < len(methods):
-        raise InputError("Two of the methods have the same name. Rename one.")
-    if "all" in spec.method:
-        methods = [find_method(name) for name in REGISTRY if name not in {*named, "vector"}] + methods
-    return methods, named | ({PROMPTING} if PROMPTING in given else set())
+def lay_out(plan: Plan, strengths: Sequence[float] = ()) -> Plan:
+    """Fill in the grid. Where the spec gives a method no dose, it takes `strengths`, or else a pilot's."""
+    spec = plan.spec
+    _check_doses(spec, plan.placements)
+    edits, rows = [], 0
+    for condition in _conditions(plan, spec.strength or strengths):
+        edits.append(condition)
+        if (rows := rows + len(plan.prompts) * spec.samples * (RUNGS if condition.signs else 1)) > MOST_ROWS:
+            raise InputError(
+                f"This grid has over {MOST_ROWS:,} rows, which is the limit. Use fewer prompts, samples, "
+                "topics, layers or strengths, or split it into several runs."
+            )
+    invited = dict.fromkeys(condition.topic for condition in edits if condition.inviting)
+    plan.conditions = [*map(Condition, plan.topics), *(Condition(t, inviting=True) for t in invited), *edits]
+    _check_lengths(plan)
+    if spec.shard:
+        index, count = spec.shard
+        if count > len(plan.conditions):
+            raise InputError(
+                f"The grid has {len(plan.conditions)} conditions, counting a ladder of doses that a pilot "
+                f"finds as one: too few for {count} shards."
+            )
+        plan.conditions = plan.conditions[index - 1 :: count]
+    if spec.pairs is not None or any("pairs" in p.method.needs for p in plan.placements):
+        from interv.methods.readings import pair_tokens
+
+        for pairs in plan.pairs.values():
+            pair_tokens(plan.checkpoint, pairs, plan.bos)
+    return plan
 
 
-def _layers(spec: Spec, checkpoint: Checkpoint, methods: list[Method]) -> list[int]:
-    if "all" in spec.layer:
-        return list(range(checkpoint.layers))
-    layers = [layer for layer in spec.layer if isinstance(layer, int)]
-    layers = layers or [layer for method in methods if method.layers for layer in method.layers(spec)]
-    return chosen_layers(spec.model_name, checkpoint, layers)
-
-
-def _place(plan: Plan, method: Method, named: bool) -> None:
-    if not method.layered:
-        plan.placements.append(Placement(method, None))
-    elif method.artifacts is None:
-        plan.placements += [Placement(method, layer) for layer in plan.layers]
-    else:
-        try:
-            artifacts = method.artifacts(plan.spec, plan.checkpoint, plan.layers)
-        except Unavailable as error:
-            if named:
-                raise
-            plan.skip(method.name, str(error))
-            return
-        plan.placements += [Placement(method, artifact.layer, artifact) for artifact in artifacts]
-        for layer in sorted(set(plan.layers) - {artifact.layer for artifact in artifacts}):
-            plan.skip(method.name, "it has no artifact for this layer", layer=layer)
-
-
-def _doses(spec: Spec, method: Method) -> list[dict[str, float]]:
-    alphas = spec.alpha.get(method.name, []) if isinstance(spec.alpha, dict) else spec.alpha
-    if not alphas and not method.has_strength:
-        signs = {-1 if strength < 0 else 1 for strength in spec.strength or [1]}
-        alphas = [float(sign * alpha) for sign in sorted(signs) for alpha in (2, 4, 6, 8, 10, 12, 16)]
-    if alphas:
-        return [{"alpha": alpha} for alpha in dict.fromkeys(alphas)]
-    return [{"strength": strength} for strength in spec.strength or DEFAULT_STRENGTHS]
-
-
-def _check_doses(spec: Spec, methods: list[Method]) -> None:
-    known = [*REGISTRY, *(method.name for method in methods)]
+def _check_doses(spec: Spec, placements: list[Placement]) -> None:
+    known = [*methods.REGISTRY, *(p.method.name for p in placements)]
     for name in spec.alpha if isinstance(spec.alpha, dict) else ():
         if name not in known:
             raise InputError(f"alpha is given for {name!r}, which isn't a method.{suggest(name, known)}")
-    if spec.strength and methods and all(not method.has_strength for method in methods):
-        raise InputError(f"{methods[0].name} has no strength. Give --alpha, in logits.")
+    dosed = [p.method for p in placements if p.method.dosed and p.method.where != "prompt"]
+    if spec.strength and dosed and not any(method.has_strength for method in dosed):
+        unit = ", in logits" * (dosed[0].where == "logits")
+        raise InputError(f"{dosed[0].name} has no strength. Give --alpha{unit}.")
 
 
-def _variants(spec: Spec, method: Method) -> list[dict[str, Any]]:
-    # Where a setting can't matter to a method, one value of it stands for all.
-    keep_error = spec.keep_error if method.reconstructs else [min(spec.keep_error)]
-    positions = ["last"] if not method.layered else spec.positions
-    return [
-        {"schedule": schedule, "positions": position, "keep_error": keep}
-        for position, schedule, keep in itertools.product(positions, spec.schedule, keep_error)
-    ]
+def _doses(
+    spec: Spec, method: methods.Method, topic: Topic, strengths: Sequence[float]
+) -> list[dict[str, Any]]:
+    def goal(dose: float) -> Goal:
+        return spec.goal or ("promote" if (dose >= 0) == (method.goal == "promote") else "suppress")
+
+    if method.where == "prompt":
+        own = topic.templates if goal(1) == "promote" else ()
+        return [{"template": t, "goal": goal(1)} for t in own or spec.template or TEMPLATES[goal(1)]]
+    if not method.dosed:
+        return [{"goal": goal(1)}]
+    if alphas := spec.alpha.get(method.name, []) if isinstance(spec.alpha, dict) else spec.alpha:
+        return [{"alpha": alpha, "goal": goal(alpha)} for alpha in dict.fromkeys(alphas)]
+    if strengths and method.has_strength:
+        return [{"strength": strength, "goal": goal(strength)} for strength in strengths]
+    if (
+        spec.goal and spec.goal != method.goal
+    ):  # a direction pushes back when negated, and an ablation doesn't
+        return [{"signs": (-1, 1), "goal": spec.goal}]
+    signs = [1] if spec.goal else sorted({-1 if strength < 0 else 1 for strength in strengths or [1]})
+    return [{"signs": (sign,), "goal": goal(sign)} for sign in signs]
 
 
-def _check_size(plan: Plan) -> None:
-    spec = plan.spec
-    cells = sum(len(_doses(spec, p.method)) * len(_variants(spec, p.method)) for p in plan.placements)
-    rows = (cells + 1) * len(plan.topics) * len(plan.prompts) * spec.samples
-    if rows > MOST_ROWS:
-        raise InputError(
-            f"This grid has over {rows - 1:,} rows, and the limit is {MOST_ROWS:,}. Use fewer prompts, "
-            "samples, topics, layers or strengths, or split it into several runs."
-        )
-
-
-def _conditions(plan: Plan, prompting: bool) -> list[Condition]:
-    spec, conditions = plan.spec, []
-    for placement in plan.placements:
+def _conditions(plan: Plan, strengths: Sequence[float]) -> Iterator[Condition]:
+    spec, given = plan.spec, [schedules.find_schedule(schedule) for schedule in plan.spec.schedule]
+    if len({schedule.name for schedule in given}) < len(given):
+        raise InputError("Two of the schedules have the same name. Rename one.")
+    for placement, topic in itertools.product(plan.placements, plan.topics):
         method = placement.method
-        for topic, positions in itertools.product(plan.topics, spec.positions if method.reconstructs else ()):
-            conditions.append(Condition(method.name, topic, placement, positions=positions))
-        for variant, topic, dose in itertools.product(
-            _variants(spec, method), plan.topics, _doses(spec, method)
+        # Where a setting can't matter to a method, its default stands for all.
+        positions: Sequence[str] = spec.positions if method.where == "block" else ["last"]
+        yield from (Condition(topic, placement, positions=p) for p in positions if method.reconstructs)
+        for position, schedule, keep_error, dose in itertools.product(
+            positions,
+            [schedules.ALWAYS] if method.where == "prompt" else given,
+            spec.keep_error if method.reconstructs else [False],
+            _doses(spec, method, topic, strengths),
         ):
-            suppresses = min(dose.values()) < 0
-            if variant["schedule"] != "always" and (suppresses or not topic.forms):
+            suppresses = dose["goal"] == "suppress"
+            if schedule.watches and (suppresses or not topic.forms):
                 why = "suppression has no hit to wait for" if suppresses else "it has no keywords to watch"
-                plan.skip(method.name, f"{variant['schedule']} doesn't apply: {why}", topic=topic.name)
+                plan.skip(method.name, f"{schedule.name} doesn't apply: {why}", topic=topic.name)
                 continue
-            inviting = suppresses and spec.prompts is None
-            conditions.append(Condition(method.name, topic, placement, **dose, **variant, inviting=inviting))
-    invited = dict.fromkeys(condition.topic for condition in conditions if condition.inviting)
-    return [
-        *(Condition(CLEAN, topic) for topic in plan.topics),
-        *(Condition(CLEAN, topic, inviting=True) for topic in invited),
-        *(Condition(PROMPTING, topic) for topic in plan.topics if prompting),
-        *conditions,
-    ]
+            condition = Condition(
+                topic, placement, schedule=schedule, positions=position, keep_error=keep_error, **dose
+            )
+            yield replace(condition, inviting=suppresses and spec.prompts is None)
 
 
 def _check_lengths(plan: Plan) -> None:
     spec, context = plan.spec, plan.checkpoint.context
     if spec.max_new_tokens >= context:
         raise InputError(f"--max-new-tokens must be under the model's context of {context:,} tokens.")
-    for condition in (c for c in plan.conditions if c.placement is None):
+    source = spec.prompts if isinstance(spec.prompts, Path) else "the bundled prompts"
+    for condition in (c for c in plan.conditions if not c.traced):
         for prompt in plan.prompts_for(condition):
-            length = len(plan.token_ids(plan.prefix(condition) + prompt.text))
-            where = f"The prompt on line {prompt.line} of {spec.prompts or 'the bundled prompts'}"
+            typed = spec.prompts is not None and source is not spec.prompts
+            where = f"Prompt {prompt.line}" if typed else f"The prompt on line {prompt.line} of {source}"
+            try:
+                length = len(plan.token_ids(prompt, condition.prefix))
+            except TooLong as error:
+                raise InputError(f"{where} is too long. {error}") from None
             if length == 0:
                 raise InputError(f"{where} has no tokens. Remove it.")
             if length + spec.max_new_tokens > context:
-                template = " with the prompting template" if plan.prefix(condition) else ""
+                template = " with the prompting template" if condition.prefix else ""
                 raise InputError(
                     f"{where} is too long: its {length:,} tokens{template} and {spec.max_new_tokens} new "
                     f"ones don't fit the model's context of {context:,}. Shorten it, or lower "
                     "--max-new-tokens."
                 )
-
-
-def _check_pairs(plan: Plan) -> None:
-    from interv.methods.readings import pair_tokens
-
-    for topic in plan.topics:
-        pair_tokens(plan.checkpoint, plan.pairs_of(topic), plan.bos)

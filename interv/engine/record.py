@@ -7,125 +7,113 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interv._util import cache
-from interv._util.plugins import describe
-from interv.methods import PROMPTING, REGISTRY
-from interv.methods.base import Method
-from interv.spec.sweep import Spec, as_data
-from interv.store.schema import FORMAT
+from interv.models.presets import find_preset
+from interv.spec.command import as_data, holds_objects
+from interv.spec.judge import JudgeSettings
+from interv.spec.sweep import Spec
+from interv.store.info import FORMAT, ModelInfo, RunInfo, TopicInfo
 
 if TYPE_CHECKING:
     from interv.engine.plan import Plan
 
 PROTOCOL = 1  # raise it when the same settings would give other rows
 _PACKAGES = ("interv", "torch", "transformers", "nnsight", "sae-lens", "scikit-learn", "polars")
-_JUDGING = ("judge", "rubric", "perplexity_model", "grammar")
-_MECHANICS = ("out", "shard", "device", "batch_size")
+_MECHANICS = ("out", "shard", "device", "batch_size", "send_hub_token")
 
 
 def grid_name(spec: Spec) -> str:
     """Equal for the shards of one sweep, and for one sweep under different judges."""
     settings = as_data(spec, changed_only=True)
-    settings = {name: value for name, value in settings.items() if name not in (*_JUDGING, *_MECHANICS)}
+    settings = {
+        n: value for n, value in settings.items() if n not in (*JudgeSettings.model_fields, *_MECHANICS)
+    }
     return cache.digest(settings | {"model": spec.model_name}, spec.shard and spec.shard[1])[:8]
 
 
 def default_folder(spec: Spec) -> Path:
-    folder = Path("runs") / f"{Path(spec.model_name).name}-{grid_name(spec)}"
+    folder = Path("runs") / f"{Path(spec.model_name).name}-{cache.digest(FORMAT, grid_name(spec))[:8]}"
     return folder / "shard-{}-of-{}".format(*spec.shard) if spec.shard else folder
 
 
 def fingerprint(spec: Spec) -> str | None:
-    """Changes with any setting, or any file that one names. None where Python objects are involved."""
-    from interv.models.presets import find_preset
-
-    detectors = [concept.detector for concept in spec.concepts.values()]
-    if any(isinstance(m, Method) for m in spec.method) or any(map(callable, detectors)):
+    """Changes with any setting, or any file that one names. None where only running code could tell."""
+    code = [*spec.method, *spec.schedule, *(concept.detector for concept in spec.concepts.values())]
+    if holds_objects(spec) or any(".py:" in str(name) for name in code):
         return None
     preset = find_preset(spec.model_name)
     named = [
         *preset.checkpoints,
+        spec.adapter,
         spec.prompts,
         spec.pairs,
         *spec.sae,
         spec.tuned_lens,
         spec.reft,
-        *spec.vector,
     ]
-    named += [spec.judge, spec.perplexity_model]
+    named += [*spec.vector, spec.judge, spec.perplexity_model]
     named += [concept.pairs for concept in spec.concepts.values() if isinstance(concept.pairs, Path)]
-    named += [str(code).rpartition(":")[0] for code in (*spec.method, *detectors)]
     paths = [Path(name).expanduser() for name in named if name]
     files = [file for path in paths for file in (path, *path.glob("*"), *path.glob("*/*")) if file.is_file()]
-    stamps = sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files)
+    stamps = sorted((str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in files)
     settings = {name: value for name, value in as_data(spec).items() if name not in ("out", "batch_size")}
     return cache.digest(version("interv"), PROTOCOL, settings, preset.model_dump(), stamps)
 
 
 def identity(plan: Plan) -> dict[str, Any]:
     """The settings that affect results, and no others. The dtype joins them once it is known."""
-    spec, checkpoint = plan.spec, plan.checkpoint
-    methods = {placement.method for placement in plan.placements}
-    artifacts = [placement.artifact for placement in plan.placements if placement.artifact]
-    prompted = [condition for condition in plan.conditions if condition.method == PROMPTING]
+    spec, artifacts = (
+        plan.spec,
+        [artifact for placement in plan.placements for artifact in placement.artifacts],
+    )
+    kept = ("chat", "system", "thinking", "max_new_tokens", "temperature", "seed", "lens_cutoff")
     return {
         "protocol version": PROTOCOL,
-        "model": checkpoint.id,
-        "model revision": checkpoint.revision,
-        "chat": spec.chat,
+        "model": plan.checkpoint.id,
+        "model revision": plan.checkpoint.revision,
+        **{name: getattr(spec, name) for name in kept},
+        "templating of pairs": spec.chat,  # format 1 left them plain
         "bos": plan.bos,
-        "max_new_tokens": spec.max_new_tokens,
-        "temperature": spec.temperature,
-        "seed": spec.seed,
-        "lens_cutoff": spec.lens_cutoff,
         "shard": spec.shard and list(spec.shard),
-        "topic": {topic.name: cache.digest(topic.identity()) for topic in plan.topics},
-        "pairs": {name: cache.digest(pairs) for name, pairs in plan.pairs.items()},
-        "template": {condition.topic.name: plan.prefix(condition) for condition in prompted},
+        "topic": {topic.name: cache.digest(topic.words) for topic in plan.topics},
+        # Only once a method has asked for them.
+        "pairs": {name: cache.digest(pairs) for name, pairs in vars(plan).get("pairs", {}).items()},
         "artifact": {f"{artifact.name} at layer {artifact.layer}": artifact.digest for artifact in artifacts},
-        "method source": {m.name: _source(m) for m in methods if m.name not in REGISTRY},
+        **({"openings": plan.inputs.openings} if spec.prompts is None else {}),
     }
 
 
-def _source(method: Method) -> str:
-    return cache.digest(describe([method.fit, method.load, *method.functions.values(), method.where]))
-
-
-def run_info(plan: Plan, command: str, dtype: str, fits: list[dict[str, Any]]) -> dict[str, Any]:
-    spec, checkpoint = plan.spec, plan.checkpoint
-    strengths = {condition.strength for condition in plan.conditions if condition.strength is not None}
+def run_info(plan: Plan, command: str, dtype: str) -> RunInfo:
+    spec, checkpoint, conditions = plan.spec, plan.checkpoint, plan.conditions
     resolved = {
-        "method": list(dict.fromkeys(condition.method for condition in plan.conditions)),
+        "method": list(dict.fromkeys(condition.method for condition in conditions)),
         "topic": [topic.name for topic in plan.topics],
-        "layer": plan.layers,
-        "strength": sorted(strengths),
+        "layer": [span[0] if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in plan.layers],
+        "template": list(dict.fromkeys(c.template for c in conditions if c.template is not None)),
         "max_prompts": len(plan.prompts),
         "bos": plan.bos,
         "dtype": dtype,
     }
-    return {
-        "format": FORMAT,
-        "command": command,
-        "settings": as_data(spec) | resolved,
-        "identity": identity(plan) | {"dtype": dtype},
-        "grid": grid_name(spec),
-        "shard": spec.shard and list(spec.shard),
-        "model": {
-            "name": spec.model_name,
-            "id": checkpoint.id,
-            "revision": checkpoint.revision,
-            "dtype": dtype,
-            "layers": checkpoint.layers,
-            "remote": spec.remote is not None,
-            "instruct": bool(checkpoint.tokenizer.chat_template),
+    return RunInfo(
+        command=command,
+        settings=as_data(spec) | resolved,
+        identity=identity(plan) | {"dtype": dtype},
+        grid=grid_name(spec),
+        shard=spec.shard,
+        model=ModelInfo(
+            name=spec.model_name,
+            id=checkpoint.id,
+            revision=checkpoint.revision,
+            dtype=dtype,
+            layers=checkpoint.layers,
+            remote=spec.remote is not None,
+            instruct=bool(checkpoint.tokenizer.chat_template),
+        ),
+        topics={
+            t.name: TopicInfo(forms=list(t.forms), words=list(t.words), scorer=t.scorer) for t in plan.topics
         },
-        "judge": None,
-        "topics": {
-            topic.name: {"forms": list(topic.forms), "words": list(topic.words)} for topic in plan.topics
-        },
-        "fits": fits,
-        "skipped": plan.skipped,
-        "notes": plan.notes,
-        "planned_rows": plan.count_rows(plan.conditions),
-        "finished": None,
-        "versions": {package: version(package) for package in _PACKAGES},
-    }
+        prompts=sorted(prompt.id for prompt in plan.prompts),
+        skipped=plan.skipped,
+        notes=plan.notes,
+        planned_rows=plan.count_rows(),
+        versions={package: version(package) for package in _PACKAGES},
+    )

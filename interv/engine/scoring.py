@@ -1,62 +1,61 @@
-"""The judging stage: scoring a stored run's distinct texts, resumably and without generating again."""
+"""The scoring stages, success and coherence. Each resumes, and runs again without generating again."""
 
 import shlex
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import polars as pl
 
-from interv import judges
-from interv._util import progress
 from interv._util.files import saving
-from interv._util.settings_file import validate
-from interv.errors import InputError
 from interv.judges.judge import Judge
+from interv.metrics.success import first_hit
 from interv.run import Run, load
+from interv.spec.command import flags
 from interv.spec.judge import JudgeSettings
-from interv.spec.sweep import flags
-from interv.store import reading
-from interv.store.writing import JOBS, Store, open_store
+from interv.store.schema import GENERATED, SCORED_TEXT, VERDICT
+from interv.store.writing import Store
+from interv.topics import Topic, succeeds
+
+SAVED_EVERY = 4096  # texts
 
 
-def judge(folder: str | Path, *, device: str | None = None, **settings: Any) -> Run:
-    """Judge a stored run, again or for the first time. `settings` are `judge`, `rubric` and so on."""
-    chosen = validate(JudgeSettings, {name: value for name, value in settings.items() if value is not None})
-    if chosen.judge == "none":
-        raise InputError("There is nothing to do with --judge none. Name a judge, or leave it out.")
-    reading.read_info(Path(folder))
-    with open_store(Path(folder)) as store:
-        store.record(store.info | {"finished": None})
-        judge_rows(store, chosen, store.info["model"]["remote"], device)
-        _add_command(store, chosen)
-        return publish(store)
+def verdicts(texts: pl.DataFrame, topics: Sequence[Topic]) -> pl.DataFrame:
+    """VERDICT for each row. A score of 0.5 or more is a success."""
+    named, found = {topic.name: topic for topic in topics}, []
+    for name, text in texts.select("topic", "text").iter_rows():
+        score = float(succeeds(named[name], text))
+        found.append((score, score >= 0.5, first_hit(named[name].forms, text), named[name].scorer))
+    return pl.DataFrame(found, schema=VERDICT, orient="row")
 
 
-def _add_command(store: Store, settings: JudgeSettings) -> None:
-    """The sweep's own command would reproduce another judge's scores, or none."""
-    given = settings.model_dump(exclude_defaults=True) | {"judge": store.info["judge"]["setting"]}
-    typed = shlex.join(["interv", "score", str(store.folder), *flags(given)])
-    earlier = [line for line in store.info["command"].splitlines() if not line.startswith("interv score ")]
-    store.record(store.info | {"command": "\n".join([*earlier, typed])})
+def with_verdicts(rows: pl.DataFrame, topics: Sequence[Topic]) -> pl.DataFrame:
+    return rows.hstack(verdicts(rows, topics)).select(*GENERATED)
 
 
-def open_judge(store: Store, settings: JudgeSettings, remote: bool, device: str | None) -> Judge | None:
-    return judges.open_judge(settings, remote=remote, device=device, jobs=store.folder / JOBS)
+def score_rows(store: Store, topics: Sequence[Topic]) -> None:
+    """Give a verdict on each stored text that its topic's current scorer hasn't seen."""
+    rows = store.read().generations.filter(
+        pl.col("scorer").is_null(), pl.col("topic").is_in([t.name for t in topics])
+    )
+    for texts in rows.select(SCORED_TEXT).unique(maintain_order=True).iter_slices(SAVED_EVERY):
+        store.add_verdicts(texts.hstack(verdicts(texts, topics)))
 
 
-def judge_rows(store: Store, settings: JudgeSettings, remote: bool, device: str | None) -> None:
-    chosen = open_judge(store, settings, remote, device)
-    if chosen is None:
-        return
-    store.record(store.info | {"judge": {"id": chosen.id, **chosen.info}})
-    rows = reading.with_scores(store.folder, store.rows(), store.info)
-    pairs = rows.filter(pl.col("coherence").is_null()).select("prompt", "text").unique(maintain_order=True)
-    if pairs.is_empty():
-        return
-    with progress.bar("Judging", len(pairs)) as advance:
-        for scores in chosen.score(pairs.rows()):
-            store.add_scores(chosen.id, scores)
-            advance(len(scores))
+def judge_rows(store: Store, judge: Judge) -> None:
+    store.record(judge=judge.info)
+    pairs = store.read().generations.filter(pl.col("coherence").is_null()).select("prompt", "text").rows()
+    judge.rate(pairs, lambda scores: store.add_scores(judge.id, scores))
+
+
+def judge_again(store: Store, judge: Judge, settings: JudgeSettings) -> Run:
+    """The sweep's own command would reproduce another judge's scores, so this one joins it."""
+    store.record(finished=None)
+    judge_rows(store, judge)
+    given = settings.model_dump(exclude_defaults=True) | {"judge": judge.info.setting}
+    earlier = [line for line in store.info.command.splitlines() if not line.startswith("interv score ")]
+    store.record(
+        command="\n".join([*earlier, shlex.join(["interv", "score", str(store.folder), *flags(given)])])
+    )
+    return publish(store)
 
 
 def publish(store: Store) -> Run:

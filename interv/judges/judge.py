@@ -1,18 +1,20 @@
 """A judge: a rater of coherence and its companions, under one identity."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, Protocol
 
 import polars as pl
 
-from interv._util import cache
+from interv._util import cache, progress
 from interv.judges.calls import Traced
 from interv.judges.pairs import Pair
+from interv.store.info import JudgeInfo
 from interv.store.schema import SCORES
 
+PAIR = ["prompt", "text"]
 LOWEST = 1.0
 CHUNK = 4096  # texts that the companions finish before the rater starts on them
 
@@ -38,9 +40,44 @@ class Rater(Scorer, Protocol):
 
 
 class Judge:
-    def __init__(self, rater: Rater, companions: list[Scorer], info: dict[str, Any]) -> None:
-        self.rater, self.companions = rater, companions
-        self.info = {"name": rater.name, "setting": rater.setting, "description": rater.description, **info}
+    def __init__(self, rater: Rater, companions: list[Scorer], about: dict[str, Any]) -> None:
+        self.rater, self.companions, self._about = rater, companions, about
+        self._known = SCORES.to_frame()
+
+    @property
+    def info(self) -> JudgeInfo:
+        rater = self.rater
+        return JudgeInfo(
+            id=self.id, name=rater.name, setting=rater.setting, description=rater.description, **self._about
+        )
+
+    def rate(
+        self, pairs: Sequence[Pair], save: Callable[[pl.DataFrame], Any] = lambda _: None
+    ) -> pl.DataFrame:
+        """SCORES for each distinct pair. A text is judged once, unless that fails. `save` gets each batch."""
+        wanted = (
+            pl.DataFrame(pairs, schema=dict.fromkeys(PAIR, pl.String), orient="row")
+            .drop_nulls()
+            .unique(maintain_order=True)
+        )
+        batches = [self._known.join(wanted, on=PAIR, how="semi")]
+        if len(batches[0]):
+            save(batches[0])
+        new = wanted.join(self._known, on=PAIR, how="anti", maintain_order="left").rows()
+        with progress.bar("Judging", len(new)) as advance:
+            for batch in self.score(new):
+                save(batch)
+                batches.append(batch)
+                advance(len(batch))
+        self._known = pl.concat([self._known, *batches[1:]]).drop_nulls("coherence")
+        return pl.concat(batches)
+
+    def with_scores(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows that have a `prompt` and a `text`, with their scores and the judge's id."""
+        scores = self.rate(rows.select(PAIR).rows())
+        return rows.join(scores, on=PAIR, how="left", maintain_order="left").with_columns(
+            judge=pl.lit(self.id)
+        )
 
     @cached_property
     def id(self) -> str:

@@ -1,12 +1,12 @@
 """The methods, one to a file. `base` has the interface that they share."""
 
 import importlib
+from typing import Any
 
 from interv._util.plugins import load_object
-from interv.errors import InputError
+from interv.errors import InputError, suggest
 from interv.methods.base import Method
 
-PROMPTING = "prompting"  # it changes the prompt and no activation, so it isn't a `Method`
 CLEAN = "clean"
 
 # Modules by method name, so that checking a name doesn't import torch.
@@ -17,19 +17,38 @@ REGISTRY = {
     "probe": "probe",
     "steering": "steering",
     "reft-r1": "reft",
+    "prompting": "prompting",
     "logit-bias": "logit_bias",
     "random": "random_direction",
     "vector": "vector",
 }
+DEFAULTS = ("logit-lens", "steering", "probe", "prompting", "logit-bias")
+ALL = tuple(name for name in REGISTRY if name != "vector")  # which has nothing to run without its file
+# The settings that name an artifact, and the method that uses each.
+ARTIFACTS = {"sae": "sae", "tuned_lens": "tuned-lens", "reft": "reft-r1", "vector": "vector"}
+
+
+def check_name(given: Any) -> None:
+    known = [*REGISTRY, "all"]
+    if isinstance(given, str) and ".py" not in given and given not in known:
+        raise InputError(
+            f"Unknown method {given!r}. Use {', '.join(known)}, or file.py:Name.{suggest(given, known)}"
+        )
 
 
 def find_method(given: str | Method) -> Method:
     """A built-in method by name, or a user's own as `file.py:Name` or the object itself."""
+    check_name(given)
     if isinstance(given, str) and given in REGISTRY:
         return importlib.import_module(f"{__name__}.{REGISTRY[given]}").METHOD
     method = load_object(given) if isinstance(given, str) else given
     if not isinstance(method, Method):
         raise InputError(f"{given} isn't an interv.Method. Define it as Method(name, fit, ...).")
-    if method.name in (*REGISTRY, PROMPTING, CLEAN, "all") or not method.name.strip():
+    if method.name in (*REGISTRY, CLEAN, "all") or not method.name.strip():
         raise InputError(f"Your method can't be called {method.name!r}. Give it a name of its own.")
     return method
+
+
+def with_artifacts(settings: Any) -> list[str]:
+    """The methods whose artifacts these settings name."""
+    return [method for setting, method in ARTIFACTS.items() if getattr(settings, setting)]

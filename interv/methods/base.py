@@ -13,7 +13,7 @@ use only torch and don't change their arguments. They receive
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from interv.artifacts.base import Artifact
+    from interv.backends.base import Call
     from interv.methods.site import Site
     from interv.models.checkpoint import Checkpoint
     from interv.spec.sweep import Spec
@@ -80,16 +81,19 @@ class Method:
     needs: tuple[str, ...] = ()
     # Finds and checks its artifacts for these layers, before any model runs.
     artifacts: Callable[[Spec, Checkpoint, list[int]], list[Artifact]] | None = None
-    # The layers of the artifacts that the user named, which become the default layers.
-    layers: Callable[[Spec], list[int]] | None = None
+    # The layers of the artifacts that the user named, which become the default. A tuple is a span.
+    layers: Callable[[Spec, Checkpoint], Sequence[int | tuple[int, ...]]] | None = None
 
     _: KW_ONLY
     where: Where = "block"
     role: Role = "method"
     dosed: bool = True
+    goal: Literal["promote", "suppress"] = "promote"  # of a positive dose
     # The least and the most α worth trying, where the edit isn't to a block's output and so has no strength.
-    alphas: tuple[float, float] = (0.5, 64.0)
+    alphas: tuple[float, float] = (0.25, 64.0)
     features: Features | None = None
+    # Calls whose results `load` or `fit` will want. They join the one job that reads the model.
+    ahead: Callable[[Site], list[Call]] | None = None
     # `trace(model, alpha, p)`: nnsight code that runs at each step, in place of encode, edit and decode.
     trace: Callable[[Any, Tensor, Params], None] | None = None
     # `follow(tokens so far, p)`: p for pushing only a phrase's next token, and whether a phrase is begun.

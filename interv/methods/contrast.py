@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from interv._util import progress
-from interv._util.plugins import describe
+from interv._util.describing import describe
 from interv.backends.base import Call
 from interv.models.tokens import decode_continuations
 from interv.traces.features import contrast

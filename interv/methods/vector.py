@@ -15,10 +15,8 @@ from interv.spec.sweep import Spec
 from interv.topics import Topic
 
 
-def named_layers(spec: Spec, checkpoint: Checkpoint | None = None) -> list[int | tuple[int, ...]]:
+def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int | tuple[int, ...]]:
     """Each vector's own layer, or its several layers, which one condition edits together."""
-    if checkpoint is None:
-        return []
     own = [sorted(layer for layer in found if layer is not None) for _, found in _vectors(spec, checkpoint)]
     return [layers[0] if len(layers) == 1 else tuple(layers) for layers in own if layers]
 

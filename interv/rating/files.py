@@ -1,26 +1,31 @@
 """`interv score`: judging the texts of any table, or of a stored run."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
 from interv import judges
 from interv._util import progress
 from interv._util.settings_file import validate
+from interv.engine.options import JudgeOptions, documented
+from interv.engine.scoring import judge_again
 from interv.errors import InputError
+from interv.judges.judge import PAIR, Judge
 from interv.metrics.repetition import distinct_bigrams
 from interv.rating.agreement import agreement, read_ratings, require_spread
 from interv.rating.sheets import sheet_ratings
 from interv.rating.sources import read_texts, require_writable, write
+from interv.run import load
 from interv.spec.judge import JudgeSettings
 from interv.store import reading
+from interv.store.info import JudgeInfo
+from interv.store.shards import run_folders
+from interv.store.writing import JOBS, open_store
 
-PAIR = ["prompt", "text"]
 ADDED = ["coherence", "perplexity", "grammar_errors", "distinct_bigrams", "judge", "human_rating"]
 
 
@@ -31,6 +36,7 @@ class Scored:
     agreement: pl.DataFrame  # of coherence with human ratings and with grammar errors, where there are any
 
 
+@documented
 def score(
     source: str | Path,
     out: str | Path | None = None,
@@ -38,17 +44,16 @@ def score(
     ratings: str | None = None,
     rated: str | Path | Sequence[str | Path] = (),
     device: str | None = None,
-    **settings: Any,
+    **settings: Unpack[JudgeOptions],
 ) -> Scored:
     """Judge a table's `text` column, given its `prompt` column if it has one, or judge a run folder again.
 
     `out` is a Parquet file for the rows. Human ratings are in the column `ratings`, or on the sheets
-    `rated`, from `blind_sample`. `settings` are `judge`, `rubric`, `perplexity_model` and `grammar`.
+    `rated`, from `blind_sample`.
     """
     source, path = Path(source).expanduser(), None if out is None else Path(out).expanduser()
     sheets = [Path(sheet).expanduser() for sheet in ([rated] if isinstance(rated, str | Path) else rated)]
-    settings = {name: value for name, value in settings.items() if value is not None}
-    chosen = validate(JudgeSettings, settings)
+    chosen = validate(JudgeSettings, {name: value for name, value in settings.items() if value is not None})
     if chosen.judge == "none":
         raise InputError("There is nothing to do with --judge none. Name a judge, or leave it out.")
     if ratings and (sheets or source.is_dir()):
@@ -63,17 +68,19 @@ def score(
         _check_out(path, source)
 
     if source.is_dir():
-        rows, info = _judge_run(source, settings, device, only_comparing=bool(sheets))
+        rows, info = _judge_runs(source, chosen, device, only_comparing=bool(sheets))
     else:
         rows, info = _judge_table(rows, source, chosen, device)
     if human is not None:
         rows = rows.with_columns(human_rating=human)
     if path:
         content = BytesIO()
-        rows.write_parquet(content, metadata={"judge": json.dumps(info)})
+        rows.write_parquet(content, metadata={"judge": info.model_dump_json()})
         write(path, content.getvalue())
     # A run repeats each clean text for every topic, and a sheet has each text once.
-    return Scored(rows, info, agreement(rows.unique(PAIR) if sheets or source.is_dir() else rows))
+    return Scored(
+        rows, info.model_dump(), agreement(rows.unique(PAIR) if sheets or source.is_dir() else rows)
+    )
 
 
 def _check_out(out: Path, source: Path) -> None:
@@ -85,39 +92,44 @@ def _check_out(out: Path, source: Path) -> None:
     require_writable(out)
 
 
-def _judge_run(
-    folder: Path, settings: dict[str, Any], device: str | None, only_comparing: bool
-) -> tuple[pl.DataFrame, dict[str, Any]]:
-    from interv.engine.scoring import judge
-
-    earlier = reading.read_info(folder)["judge"]
-    if settings or not (earlier and only_comparing):
+def _judge_runs(
+    source: Path, settings: JudgeSettings, device: str | None, only_comparing: bool
+) -> tuple[pl.DataFrame, JudgeInfo]:
+    """A run, or each of its shards."""
+    opened: dict[Path | None, Judge] = {}
+    for folder in run_folders([source]):
+        info = reading.read_info(folder)
+        if info.judge and only_comparing and not settings.model_fields_set:
+            continue
         # The recorded judge isn't reused unasked: someone else's run could name a server to send a key to.
-        if earlier and earlier["setting"] != "builtin" and "judge" not in settings:
+        if info.judge and info.judge.setting != "builtin" and settings.judge is None:
             raise InputError(
-                f"{folder} was judged by {earlier['setting']!r}. Give that as --judge to keep it, "
+                f"{folder} was judged by {info.judge.setting!r}. Give that as --judge to keep it, "
                 "or another --judge to change it."
             )
-        judge(folder, device=device, **settings)
-    stored = reading.read_folder(folder)
-    return stored.generations, stored.info["judge"]
+        with open_store(folder) as store:
+            jobs = folder / JOBS if info.model.remote or str(settings.judge).startswith("ndif:") else None
+            judge = opened.get(jobs) or judges.open_judge(
+                settings, remote=info.model.remote, device=device, jobs=jobs
+            )
+            assert judge
+            judge_again(store, opened.setdefault(jobs, judge), settings)
+    run = load(source)
+    if not (source / reading.INFO).exists():
+        run.save()
+    assert run.info.judge
+    return run.generations, run.info.judge
 
 
 def _judge_table(
     table: pl.DataFrame, source: Path, settings: JudgeSettings, device: str | None
-) -> tuple[pl.DataFrame, dict[str, Any]]:
+) -> tuple[pl.DataFrame, JudgeInfo]:
     if settings.rubric == "paper" and not table["prompt"].str.strip_chars().ne("").any():
         progress.say(f"{source} has nothing in a `prompt` column, so relevance to a prompt isn't judged.")
     judge = judges.open_judge(settings, device=device)
     assert judge
-    pairs, batches = table.select(PAIR).unique(maintain_order=True).rows(), []
-    with progress.bar("Judging", len(pairs)) as advance:
-        for batch in judge.score(pairs):
-            batches.append(batch)
-            advance(len(batch))
-    rows = _carried(table, source).join(pl.concat(batches), on=PAIR, how="left", maintain_order="left")
-    bigrams = pl.Series([distinct_bigrams(text) for text in rows["text"]], dtype=pl.Float64)
-    return rows.with_columns(distinct_bigrams=bigrams, judge=pl.lit(judge.id)), {"id": judge.id, **judge.info}
+    bigrams = pl.Series([distinct_bigrams(text) for text in table["text"]], dtype=pl.Float64)
+    return judge.with_scores(_carried(table, source)).with_columns(distinct_bigrams=bigrams), judge.info
 
 
 def _carried(table: pl.DataFrame, source: Path) -> pl.DataFrame:

@@ -26,7 +26,7 @@ def blind_sample(source: str | Path, out: str | Path, *, size: int = 100, seed: 
     if size < 1:
         raise InputError(f"The sample's size can't be {size}. Give 1 or more.")
     texts = read_texts(Path(source).expanduser())
-    sheet = texts.select(text_ids(texts), "prompt", "text").unique("id")
+    sheet = texts.select(text_ids(texts), "prompt", "text").drop_nulls("text").unique("id")
     order = pl.Series([cache.digest(seed, name) for name in sheet["id"]]).arg_sort()
     sheet = sheet[order].head(size).with_columns(rating=pl.lit(None, pl.Float64))
     require_writable(out)

@@ -1,7 +1,8 @@
 """The settings that choose a judge. A sweep's spec inherits them."""
 
 import re
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -15,25 +16,16 @@ ENDPOINT = re.compile(r"openai:(?P<model>\S+?)@(?P<url>https?://[^\s@?#/]+[^\s@?
 class JudgeSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    judge: str | None = Field(
-        None,
-        min_length=1,
-        description="builtin, none, a model to run here, ndif:MODEL, or openai:MODEL@URL",
-    )
-    rubric: Rubric = Field(
-        "paper",
-        description="paper: grammar, consistency and relevance; script: grammar and comprehension only",
-    )
-    perplexity_model: str | None = Field(
-        None, min_length=1, description="the reference model for perplexity: a model, or ndif:MODEL"
-    )
-    grammar: bool = Field(False, description="also count grammar errors")
+    judge: str | None = Field(None, min_length=1)
+    rubric: Rubric = "paper"
+    perplexity_model: str | None = Field(None, min_length=1)
+    grammar: bool = False
 
-    @field_validator("judge")
+    @field_validator("judge", mode="before")
     @classmethod
-    def _known_form(cls, judge: str | None) -> str | None:
-        if judge is None:
-            return None
+    def _known_form(cls, judge: Any) -> Any:
+        if not isinstance(judge, str):
+            return str(judge) if isinstance(judge, Path) else judge
         if judge.strip().lower() in ("builtin", "built-in", "none"):
             return judge.strip().lower().replace("-", "")
         if (judge.startswith("openai:") or "://" in judge) and not ENDPOINT.fullmatch(judge):

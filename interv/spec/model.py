@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,7 +16,13 @@ from pydantic import (
 
 Count = Annotated[StrictInt, Field(ge=1)]
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v), Field(min_length=1)]
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+def listed(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value  # such as numpy.geomspace
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 class ModelSettings(BaseModel):

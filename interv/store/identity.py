@@ -4,15 +4,15 @@ An identity maps each result-affecting setting to its value. A value that is a d
 topics' definitions, may gain entries as the grid widens, but an entry may not change.
 """
 
+import math
 from typing import Any
 
-_RECORD_KEYS = {
-    "fits": ("method", "topic", "layer", "artifact", "feature"),
-    "skipped": ("method", "topic", "layer", "strength", "reason"),
-}
+from interv.store.info import RunInfo, Signature
+
+TOLERANCE = 1e-4  # of a tensor's norm: above float32's rounding, and below any edit worth making
 _GRID = (
     *("method", "topic", "layer", "strength", "alpha", "positions", "keep_error", "schedule", "concepts"),
-    *("sae", "feature", "tuned_lens", "reft", "vector", "allow_transfer"),
+    *("sae", "feature", "tuned_lens", "reft", "vector", "allow_transfer", "template"),
 )
 
 
@@ -27,27 +27,50 @@ def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
     return None
 
 
-def merge_info(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def same_code(old: Signature, new: Signature) -> bool:
+    """Whether the old rows are what the new code would make. A fit is known by what it produces."""
+    compared = old.sketches.keys() & new.sketches.keys()
+    if old.code != new.code or (old.fitting != new.fitting and compared != old.sketches.keys()):
+        return False
+    return all(
+        [exact for exact, _ in old.sketches[key]] == [exact for exact, _ in new.sketches[key]]
+        and all(
+            math.dist(a, b) <= TOLERANCE * math.hypot(*a)
+            for (_, a), (_, b) in zip(old.sketches[key], new.sketches[key], strict=True)
+        )
+        for key in compared
+    )
+
+
+def merge_info(old: RunInfo, new: RunInfo) -> RunInfo:
     """The run.json of a folder that holds the rows of both."""
-    merged = old | new
-    merged["identity"] = old["identity"] | {
-        name: old["identity"].get(name, {}) | value if isinstance(value, dict) else value
-        for name, value in new["identity"].items()
-    }
-    merged["settings"] = {
-        name: _merged_setting(name, old["settings"].get(name, value), value)
-        for name, value in new["settings"].items()
-    }
-    merged["topics"] = old["topics"] | new["topics"]
-    merged["notes"] = list(dict.fromkeys(old["notes"] + new["notes"]))
-    merged["command"] = "\n".join(dict.fromkeys(old["command"].splitlines() + new["command"].splitlines()))
-    for name, keys in _RECORD_KEYS.items():
-        records = {tuple(record[key] for key in keys): record for record in old[name] + new[name]}
-        merged[name] = list(records.values())
+    fits = {(f.method, f.topic, f.layer, f.artifact, f.feature): f for f in old.fits + new.fits}
     # A method that was unavailable before may have run since.
-    ran = {(fit["method"], layer) for fit in merged["fits"] for layer in (fit["layer"], None)}
-    merged["skipped"] = [s for s in merged["skipped"] if s["topic"] or (s["method"], s["layer"]) not in ran]
-    return merged
+    ran = {(fit.method, layer) for fit in fits.values() for layer in (fit.layer, None)}
+    signatures = {kind: dict(named) for kind, named in old.signatures.items()}
+    for kind, named in new.signatures.items():
+        for name, signature in named.items():
+            earlier = signatures.setdefault(kind, {}).get(name, signature)
+            signatures[kind][name] = signature.model_copy(
+                update={"sketches": signature.sketches | earlier.sketches}
+            )
+    merged = {
+        "identity": old.identity
+        | {n: old.identity.get(n, {}) | v if isinstance(v, dict) else v for n, v in new.identity.items()},
+        "settings": {n: _merged_setting(n, old.settings.get(n, v), v) for n, v in new.settings.items()},
+        "command": "\n".join(dict.fromkeys(old.command.splitlines() + new.command.splitlines())),
+        "judge": old.judge or new.judge,
+        "topics": old.topics | new.topics,
+        "prompts": sorted({*old.prompts, *new.prompts}),
+        "fits": list(fits.values()),
+        "ladders": list({ladder.cell: ladder for ladder in old.ladders + new.ladders}.values()),
+        "signatures": signatures,
+        "skipped": [
+            s for s in dict.fromkeys(old.skipped + new.skipped) if s.topic or (s.method, s.layer) not in ran
+        ],
+        "notes": list(dict.fromkeys(old.notes + new.notes)),
+    }
+    return new.model_copy(update=merged)
 
 
 def _merged_setting(name: str, old: Any, new: Any) -> Any:

@@ -2,68 +2,102 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from interv.errors import InputError
-from interv.store.schema import CONDITION, DIRECTIONS, FORMAT, GENERATED, GENERATIONS, ROW_KEY, SCORES, Stored
+from interv.store import migration
+from interv.store.info import FORMAT, RunInfo
+from interv.store.schema import (
+    CONDITION,
+    DIRECTIONS,
+    GENERATED,
+    GENERATIONS,
+    ROW_KEY,
+    SCORED_TEXT,
+    SCORES,
+    VERDICT,
+    Stored,
+)
 
 INFO = "run.json"
 ROWS = "generations.parquet"
 MEAN_DIRECTIONS = "directions.parquet"
 PARTS = "parts"
+VERDICTS = "verdicts"
 JUDGED = "scores"
 
 
 def read_folder(folder: Path) -> Stored:
     info = read_info(folder)
-    generations, directions, _ = read_rows(folder)
+    generations, directions, _ = read_rows(folder, info)
+    if not info.prompts:  # format 1 listed none
+        info.prompts = sorted(generations.filter(~pl.col("inviting"))["prompt_id"].unique())
     return Stored([folder], info, with_scores(folder, generations, info), directions)
 
 
-def read_info(folder: Path) -> dict[str, Any]:
+def read_info(folder: Path) -> RunInfo:
+    damaged = InputError(f"{folder / INFO} is damaged. Restore it, or use another folder.")
     try:
-        info = json.loads((folder / INFO).read_text(encoding="utf-8"))
+        data = json.loads((folder / INFO).read_text(encoding="utf-8"))
     except OSError:
         raise InputError(
             f"{folder} isn't a run: it has no readable {INFO}. Give a sweep's --out folder."
         ) from None
     except ValueError:
-        raise InputError(f"{folder / INFO} is damaged. Restore it, or use another folder.") from None
-    if not isinstance(info, dict) or "format" not in info:
+        raise damaged from None
+    if not isinstance(data, dict) or "format" not in data:
         raise InputError(f"{folder / INFO} wasn't written by interv. Use another folder.")
-    if info["format"] != FORMAT:
+    if data["format"] not in (1, FORMAT):
         raise InputError(
-            f"{folder} has format {info['format']}, and this interv reads {FORMAT}. Upgrade interv."
+            f"{folder} has format {data['format']}, and this interv reads up to {FORMAT}. Upgrade interv."
         )
-    return info
+    try:
+        return RunInfo.model_validate(
+            (migration.upgrade_info(data) if data["format"] == 1 else data) | {"format": FORMAT}
+        )
+    except (ValueError, KeyError, TypeError):
+        raise damaged from None
 
 
-def read_rows(folder: Path) -> tuple[pl.DataFrame, pl.DataFrame, list[Path]]:
-    """All the rows, their mean directions, and the parts that were read."""
+def read_rows(folder: Path, info: RunInfo) -> tuple[pl.DataFrame, pl.DataFrame, list[Path]]:
+    """All the rows, their mean directions, and the files of unmerged work that were read."""
     # Parts go first: one that vanishes meanwhile has been merged into the files read after.
-    parts = {
-        path: part for path in sorted(folder.glob(f"{PARTS}/*.parquet")) if (part := _read(path)) is not None
-    }
-    rows = _read(folder / ROWS)
+    parts = {path: migration.upgrade(part, info) for path, part in _read_all(folder / PARTS).items()}
+    verdicts, rows = _read_all(folder / VERDICTS), _read(folder / ROWS)
     directions = None if rows is None else _read(folder / MEAN_DIRECTIONS)  # they are means of those rows
     merged = (
         [] if directions is None else json.loads(pl.read_parquet_metadata(folder / MEAN_DIRECTIONS)["parts"])
     )
 
-    new_rows = [part.filter(pl.col("prompt").is_not_null()).select(*GENERATED) for part in parts.values()]
-    new_directions = [
-        part.filter(pl.col("prompt").is_null()).select(*DIRECTIONS)
-        for path, part in parts.items()
-        if path.name not in merged
-    ]
-    generations = pl.concat([GENERATIONS.to_frame() if rows is None else rows, *new_rows], how="diagonal")
-    directions = DIRECTIONS.to_frame() if directions is None else directions
+    def joined(schema: pl.Schema, whole: pl.DataFrame | None, more: list[pl.DataFrame]) -> pl.DataFrame:
+        frames = more if whole is None else [migration.upgrade(whole, info), *more]
+        return pl.concat([schema.to_frame(), *frames], how="diagonal").select(*schema)
+
+    generations = joined(GENERATIONS, rows, [part.drop_nulls("prompt") for part in parts.values()])
+    new = [part.drop_nulls("rows") for path, part in parts.items() if path.name not in merged]
+    directions = joined(DIRECTIONS, directions, new)
     if parts:
-        generations, directions = tidy(generations), mean_directions(pl.concat([directions, *new_directions]))
-    return generations, directions, list(parts)
+        generations, directions = tidy(generations), mean_directions(directions)
+    return _with_verdicts(generations, list(verdicts.values()), info), directions, [*parts, *verdicts]
+
+
+def _with_verdicts(rows: pl.DataFrame, verdicts: list[pl.DataFrame], info: RunInfo) -> pl.DataFrame:
+    """The rows with the verdicts of each topic's current scorer, or with nulls where it has given none."""
+    scorers = {name: topic.scorer for name, topic in info.topics.items()}
+    current = pl.col("scorer").eq_missing(
+        pl.col("topic").replace_strict(scorers, default=None, return_dtype=pl.String)
+    )
+    if not verdicts and rows.select(current.all()).item():
+        return rows
+    known = pl.concat(frame.filter(current).select(*SCORED_TEXT, *VERDICT) for frame in (rows, *verdicts))
+    known = known.unique(SCORED_TEXT, keep="first")
+    return (
+        rows.drop(*VERDICT)
+        .join(known, on=SCORED_TEXT, how="left", maintain_order="left")
+        .select(rows.columns)
+    )
 
 
 def tidy(generations: pl.DataFrame) -> pl.DataFrame:
@@ -84,14 +118,16 @@ def mean_directions(directions: pl.DataFrame) -> pl.DataFrame:
 
 def read_scores(folder: Path, judge: str) -> tuple[pl.DataFrame, list[Path]]:
     """One judge's saved scores, and their files. A failed judgement gives way to a later success."""
-    found = {p: s for p in sorted(folder.glob(f"{JUDGED}/{judge}/*.parquet")) if (s := _read(p)) is not None}
+    found = _read_all(folder / JUDGED / judge)
     scores = pl.concat([SCORES.to_frame(), *found.values()]).sort(pl.col("coherence").is_null())
     return scores.unique(["prompt", "text"], keep="first"), list(found)
 
 
-def with_scores(folder: Path, generations: pl.DataFrame, info: dict[str, Any]) -> pl.DataFrame:
+def with_scores(folder: Path, generations: pl.DataFrame, info: RunInfo) -> pl.DataFrame:
     """The rows with the scores of the run's current judge, and of no other."""
-    judge = info["judge"]["id"] if info["judge"] else ""
+    judge = info.judge.id if info.judge else ""
+    if generations.select((pl.col("judge").eq_missing(judge) & pl.col("coherence").is_not_null()).all()).item():
+        return generations
     merged = generations.filter(pl.col("judge") == judge).select(*SCORES)
     scores = pl.concat([read_scores(folder, judge)[0], merged]) if judge else merged
     scores = scores.unique(["prompt", "text"], keep="first").with_columns(judge=pl.lit(judge))
@@ -100,10 +136,14 @@ def with_scores(folder: Path, generations: pl.DataFrame, info: dict[str, Any]) -
     )
 
 
+def _read_all(folder: Path) -> dict[Path, pl.DataFrame]:
+    return {path: frame for path in sorted(folder.glob("*.parquet")) if (frame := _read(path)) is not None}
+
+
 def _read(path: Path) -> pl.DataFrame | None:
     try:
         return pl.read_parquet(path.read_bytes())  # by path, polars would take `[` and `*` for a pattern
     except FileNotFoundError:
         return None
-    except (pl.exceptions.PolarsError, OSError):
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise InputError(f"{path} is damaged. Restore it, or delete it and repeat the sweep.") from None

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-FORMAT = 1
+from interv.store.info import RunInfo
 
 CONDITION = pl.Schema(
     {
@@ -14,6 +13,7 @@ CONDITION = pl.Schema(
         "method": pl.String(),
         "topic": pl.String(),
         "layer": pl.Int64(),
+        "last_layer": pl.Int64(),
         "alpha": pl.Float64(),
         "strength": pl.Float64(),
         "schedule": pl.String(),
@@ -22,23 +22,33 @@ CONDITION = pl.Schema(
         "artifact": pl.String(),
         "feature": pl.Int64(),
         "transfer": pl.Boolean(),
+        "template": pl.String(),
+        "goal": pl.String(),
+        "role": pl.String(),
     }
 )
-GENERATED = pl.Schema(
+TRACED = pl.Schema(
     {
         **CONDITION,
         "prompt": pl.String(),
+        "prompt_id": pl.String(),
+        "messages": pl.List(pl.Struct({"role": pl.String(), "content": pl.String()})),
+        "target": pl.String(),
         "inviting": pl.Boolean(),
         "sample": pl.Int64(),
         "text": pl.String(),
         "token_ids": pl.List(pl.Int64()),
-        "success": pl.Boolean(),
-        "first_hit": pl.Int64(),
         "token_prob": pl.Float64(),
+        "logit_difference": pl.Float64(),
         "edit_distance": pl.Float64(),
         "distinct_bigrams": pl.Float64(),
     }
 )
+VERDICT = pl.Schema(
+    {"score": pl.Float64(), "success": pl.Boolean(), "first_hit": pl.Int64(), "scorer": pl.String()}
+)
+GENERATED = pl.Schema({**TRACED, **VERDICT})
+SCORED_TEXT = ["topic", "prompt_id", "text"]  # all that a verdict depends on
 SCORES = pl.Schema(
     {
         "prompt": pl.String(),
@@ -56,7 +66,7 @@ CONDITION_KEY = [
     pl.when(pl.col("strength").is_null()).then("alpha").alias("raw_alpha"),
     *(pl.col(name) for name in CONDITION if name != "alpha"),
 ]
-ROW_KEY = [*CONDITION_KEY, pl.col("inviting"), pl.col("prompt"), pl.col("sample")]
+ROW_KEY = [*CONDITION_KEY, pl.col("inviting"), pl.col("prompt"), pl.col("prompt_id"), pl.col("sample")]
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,6 @@ class Stored:
     """One run as read from its folder, or from the folders of its shards."""
 
     folders: list[Path]
-    info: dict[str, Any]  # run.json
+    info: RunInfo
     generations: pl.DataFrame  # GENERATIONS
     directions: pl.DataFrame  # DIRECTIONS: each condition's mean of x̂′ − x

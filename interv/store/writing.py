@@ -5,6 +5,7 @@ then deletes them, so each row is always somewhere.
 """
 
 import contextlib
+import itertools
 import json
 import shutil
 import uuid
@@ -18,29 +19,34 @@ import polars as pl
 from interv._util.files import PARTIAL, replacing, saving
 from interv.errors import InputError
 from interv.store import reading
-from interv.store.reading import INFO, JUDGED, MEAN_DIRECTIONS, PARTS, ROWS
-from interv.store.schema import SCORES
+from interv.store.info import RunInfo
+from interv.store.reading import INFO, JUDGED, MEAN_DIRECTIONS, PARTS, ROWS, VERDICTS
+from interv.store.schema import SCORED_TEXT, SCORES, VERDICT, Stored
 
 LOCK = ".lock"
 JOBS = "jobs"
-_OUR_NAMES = (ROWS, MEAN_DIRECTIONS, PARTS, JUDGED, JOBS, "summary.csv", "report.html")
+REPLACED = "replaced"
+_OUR_NAMES = (ROWS, MEAN_DIRECTIONS, PARTS, VERDICTS, JUDGED, REPLACED, "summary.csv", "report.html")
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.info: dict[str, Any] = reading.read_info(folder) if (folder / INFO).exists() else {}
+        self.earlier = reading.read_info(folder) if (folder / INFO).exists() else None  # as it was found
+        if self.earlier:
+            self.info: RunInfo = self.earlier
 
     @property
     def has_rows(self) -> bool:
         return (self.folder / ROWS).exists() or any(self.folder.glob(f"{PARTS}/*.parquet"))
 
-    def rows(self) -> pl.DataFrame:
-        return reading.read_rows(self.folder)[0]
+    def read(self) -> Stored:
+        return reading.read_folder(self.folder)
 
-    def record(self, info: dict[str, Any]) -> None:
+    def record(self, info: RunInfo | None = None, **changes: Any) -> None:
+        info = (info or self.info).model_copy(update=changes)
         with self._writing(self.folder / INFO) as temporary:
-            temporary.write_text(json.dumps(info, indent=2, ensure_ascii=False), encoding="utf-8")
+            temporary.write_text(info.model_dump_json(indent=2), encoding="utf-8")
         self.info = info
 
     def add_batch(self, rows: pl.DataFrame, directions: pl.DataFrame) -> None:
@@ -50,22 +56,41 @@ class Store:
     def add_scores(self, judge: str, scores: pl.DataFrame) -> None:
         self._write(scores.select(*SCORES).cast(SCORES), self.folder / JUDGED / judge / _new_name())
 
+    def add_verdicts(self, verdicts: pl.DataFrame) -> None:
+        self._write(verdicts.select(*SCORED_TEXT, *VERDICT), self.folder / VERDICTS / _new_name())
+
     def merge(self) -> None:
-        generations, directions, parts = reading.read_rows(self.folder)
-        # The names tell a reader which parts are already in these means, if we die before deleting them.
-        names = json.dumps([part.name for part in parts])
-        self._write(directions, self.folder / MEAN_DIRECTIONS, {"parts": names})
-        self._write(reading.with_scores(self.folder, generations, self.info), self.folder / ROWS)
-        if self.info["judge"]:
-            scores, files = reading.read_scores(self.folder, self.info["judge"]["id"])
+        generations, directions, parts = reading.read_rows(self.folder, self.info)
+        self._write_whole(reading.with_scores(self.folder, generations, self.info), directions, parts)
+        if self.info.judge:
+            scores, files = reading.read_scores(self.folder, self.info.judge.id)
             if len(files) > 1:
-                self.add_scores(self.info["judge"]["id"], scores)
+                self.add_scores(self.info.judge.id, scores)
                 parts += files
         for part in parts:
             part.unlink()
-        for name in (PARTS, JOBS):
+        for name in (PARTS, VERDICTS, JOBS):
             with contextlib.suppress(OSError):
                 (self.folder / name).rmdir()
+
+    def set_aside(self, rows: pl.Expr, directions: pl.Expr) -> Path:
+        """Take these out of the run. They stay, beside the clean rows, as a run of their own in replaced/."""
+        self.merge()
+        old, clean = self.read(), pl.col("method") == "clean"
+        place = next(p for n in itertools.count(1) if not (p := self.folder / REPLACED / str(n)).exists())
+        kept, taken = Store(place), old.generations.filter(rows | clean)
+        kept._write_whole(taken, old.directions.filter(directions), [])
+        kept.record(old.info, planned_rows=len(taken), shard=None, finished=None)
+        left = old.generations.filter(~rows)
+        self._write_whole(left, old.directions.filter(~directions), [])
+        self.record(planned_rows=self.info.planned_rows - len(old.generations) + len(left), finished=None)
+        return place
+
+    def _write_whole(self, generations: pl.DataFrame, directions: pl.DataFrame, parts: list[Path]) -> None:
+        # The names tell a reader which parts are already in these means, if we die before deleting them.
+        names = json.dumps([part.name for part in parts])
+        self._write(directions, self.folder / MEAN_DIRECTIONS, {"parts": names})
+        self._write(generations, self.folder / ROWS)
 
     def _write(self, frame: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:
         with self._writing(path) as temporary, temporary.open("wb") as file:
@@ -96,11 +121,16 @@ def open_store(folder: Path) -> Iterator[Store]:
 
     store = None
     try:
-        taken = [name for name in _OUR_NAMES if name != JOBS and (folder / name).exists()]
+        taken = [name for name in _OUR_NAMES if (folder / name).exists()]
         if taken and not (folder / INFO).exists():
             raise InputError(f"{folder} holds {taken[0]} but isn't a run. Choose another --out.")
         store = Store(folder)
-        for pattern in (f".*{PARTIAL}", f"{PARTS}/.*{PARTIAL}", f"{JUDGED}/*/.*{PARTIAL}"):
+        for pattern in (
+            f".*{PARTIAL}",
+            f"{PARTS}/.*{PARTIAL}",
+            f"{VERDICTS}/.*{PARTIAL}",
+            f"{JUDGED}/*/.*{PARTIAL}",
+        ):
             for leftover in folder.glob(pattern):
                 leftover.unlink()
         yield store

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -10,17 +10,16 @@ from interv.traces.capture import read_layers
 from interv.traces.edit import parameters
 from interv.traces.model import module_at, padded, placed
 
+if TYPE_CHECKING:
+    from interv.traces.types import Reader
+
 POSITIONS_TOGETHER = 256  # z is as wide as the vocabulary or the dictionary
 
 
 def top_features(
-    model: Any, layout: dict[str, Any], ids: list[int], readers: list[dict[str, Any]], top: int
+    model: Any, layout: dict[str, Any], ids: list[int], readers: list[Reader], top: int
 ) -> list[dict[str, list[list[Any]]]]:
-    """For each reader, `features` and `values` [positions, top].
-
-    A reader has a `layer`, a function `features`, its `shared` parameters, and `norm`: whether to apply the
-    model's final norm before unembedding. Readers are sorted by layer.
-    """
+    """For each reader, `features` and `values` [positions, top]. Readers are sorted by layer."""
     layers = sorted({reader["layer"] for reader in readers})
     remaining = list(layers)
 
@@ -31,7 +30,7 @@ def top_features(
     return [found for at in read_layers(model, layout, padded([ids], "right"), layers, read) for found in at]
 
 
-def _top(model: Any, layout: dict[str, Any], x: Tensor, reader: dict[str, Any], top: int) -> dict[str, Any]:
+def _top(model: Any, layout: dict[str, Any], x: Tensor, reader: Reader, top: int) -> dict[str, Any]:
     p = parameters(model, layout, x.dtype, placed(reader["shared"], x.device), {})
     head, norm = p["unembed"], module_at(model, layout["norm"])
 

@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from interv._util import progress
 from interv.artifacts.reft import write_dictionary
+from interv.backends import backend_for
 from interv.backends.base import Backend
 from interv.errors import InputError
 from interv.models.layers import chosen_layers
@@ -45,7 +46,7 @@ class Example:
 def train(settings: ReftSettings) -> Trained:
     if not settings.topic:
         raise InputError("ReFT-r1 learns one direction for each topic. Give at least one --topic.")
-    folder, backend = setup.destination(settings), setup.backend_for(settings)
+    folder, backend = setup.destination(settings), backend_for(settings)
     [layer] = chosen_layers(settings.model_name, backend.checkpoint, [settings.layer])
     sentences = topic_sentences(settings, backend.checkpoint)
 
@@ -73,8 +74,14 @@ class LaterBlocks:
         self.module = module
         self.unembed = setup.Unembedding(module, backend.checkpoint, module.dtype)
         self.given = torch.empty(0)
-        for block in module.get_submodule(backend.checkpoint.layout["blocks"])[: layer + 1]:
-            block.forward = lambda *_, **__: self.given
+        blocks, seen = module.get_submodule(backend.checkpoint.layout["blocks"]), list[Any]()
+        with blocks[layer].register_forward_hook(lambda _, __, output: seen.append(output)):
+            module(torch.zeros(1, 1, dtype=torch.long, device=module.device), use_cache=False)
+        bare = isinstance(seen[0], Tensor)
+        for block in blocks[: layer + 1]:
+            block.forward = lambda *_, **__: (
+                self.given if bare else (self.given, *[None] * (len(seen[0]) - 1))
+            )
 
     def losses(self, w: Tensor, examples: list[Example]) -> tuple[Tensor, Tensor]:
         """The responses' mean cross-entropy under the edit, and the mean of a outside each top k."""

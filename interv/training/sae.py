@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from interv._util import progress
+from interv.backends import backend_for
 from interv.errors import InputError
 from interv.models.checkpoint import Checkpoint
 from interv.models.layers import chosen_layers
@@ -25,7 +26,7 @@ MOST_WEIGHTS = 2**31
 
 
 def train(settings: SaeSettings) -> Trained:
-    folder, backend = setup.destination(settings), setup.backend_for(settings)
+    folder, backend = setup.destination(settings), backend_for(settings)
     checkpoint, device = backend.checkpoint, setup.training_device(settings)
     [layer] = chosen_layers(settings.model_name, checkpoint, [settings.layer])
     features = settings.features or EXPANSION * checkpoint.width

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
+from interv.spec.model import Count, Location, ModelSettings, listed
+from interv.spec.sweep import Given
 from interv.topics import Concept
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _layer(value: Any) -> Any:
@@ -19,8 +17,6 @@ def _layer(value: Any) -> Any:
     return int(value) if value.strip().removeprefix("-").isdecimal() else value.strip().lower()
 
 
-Count = Annotated[StrictInt, Field(ge=1)]
-Name = Annotated[str, BeforeValidator(str), Field(min_length=1)]
 Layer = Annotated[StrictInt, BeforeValidator(_layer)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 
@@ -33,23 +29,15 @@ class Trained:
     scores: list[dict[str, Any]]
 
 
-class Settings(BaseModel, frozen=True):
+class Settings(ModelSettings):
     method: ClassVar[str]
     gradient_through: ClassVar[str | None] = None  # the part of the model that training differentiates
 
-    model: Name | None = None
-    remote: Name | None = None
-    out: Path | None = None
-    topic: Annotated[list[str], BeforeValidator(_listed)] = []
-    pairs: Path | None = None
+    out: Location | None = None
+    topic: Annotated[list[str], BeforeValidator(listed)] = []
+    pairs: Given = None
     concepts: dict[str, Concept] = {}
-    device: Name | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
     seed: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 0
-
-    @property
-    def model_name(self) -> str:
-        return self.remote or self.model or "gpt2"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -59,21 +47,19 @@ class Settings(BaseModel, frozen=True):
                 f"{self.gradient_through}, and the sandbox gives none. Train it with --model {self.remote}. "
                 "The result runs on NDIF."
             )
-        if self.model and self.remote:
-            raise ValueError("Give --model or --remote, not both.")
         if self.remote and self.dtype:
             raise ValueError("The server chooses the model's dtype. Drop --dtype.")
-        if self.pairs and not self.topic:
+        if self.pairs is not None and not self.topic:
             raise ValueError("--pairs needs the --topic that they are for.")
         return self
 
 
-class TextSettings(Settings, frozen=True):
-    text: Path | None = None
+class TextSettings(Settings):
+    text: Location | None = None
     tokens: Annotated[StrictInt, Field(ge=256, le=100_000_000)] = 64_000
 
 
-class SaeSettings(TextSettings, frozen=True):
+class SaeSettings(TextSettings):
     method = "sae"
 
     layer: Layer | None = None
@@ -83,18 +69,18 @@ class SaeSettings(TextSettings, frozen=True):
     learning_rate: Rate = 1e-3
 
 
-class LensSettings(TextSettings, frozen=True):
+class LensSettings(TextSettings):
     method = "tuned-lens"
     gradient_through = "the model's final norm and unembedding"
 
     layer: Annotated[
-        list[Annotated[StrictInt | Literal["all"], BeforeValidator(_layer)]], BeforeValidator(_listed)
+        list[Annotated[StrictInt | Literal["all"], BeforeValidator(_layer)]], BeforeValidator(listed)
     ] = []
     epochs: Count = 2
     learning_rate: Rate = 1e-3
 
 
-class ReftSettings(Settings, frozen=True):
+class ReftSettings(Settings):
     method = "reft-r1"
     gradient_through = "the blocks after the edit"
 

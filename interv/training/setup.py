@@ -13,18 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.backends import open_backend
 from interv.backends.base import Backend
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
 from interv.models.loading import choose_device, load_module
+from interv.traces.model import capped
 from interv.training.settings import Settings
-
-
-def backend_for(settings: Settings) -> Backend:
-    remote = settings.remote is not None
-    device = None if remote else settings.device
-    return open_backend(settings.model_name, remote=remote, device=device, dtype=settings.dtype)
 
 
 def training_device(settings: Settings) -> str:
@@ -42,14 +36,16 @@ class Unembedding:
     """Log-probabilities from the final norm's output, with the product in the model's dtype."""
 
     def __init__(self, module: Any, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
-        self.cap = checkpoint.layout["softcap"]
-        weight = module.get_submodule(checkpoint.layout["head"]).weight.detach().float()
+        self.layout, head = checkpoint.layout, module.get_submodule(checkpoint.layout["head"])
+        # By calling it: the weight of an adapted or quantised head isn't what it multiplies by.
+        basis = torch.eye(checkpoint.width + 1, checkpoint.width, dtype=module.dtype, device=module.device)
+        found = torch.cat([head(rows).detach().float() for rows in basis.split(512)])
+        weight, self.bias = found[:-1] - found[-1], found[-1]
         # GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5. Softmax ignores a shift.
-        self.weight = (weight if self.cap else weight - weight.mean(0)).to(dtype)
+        self.weight = (weight if self.layout["softcap"] else weight - weight.mean(1, keepdim=True)).to(dtype)
 
     def __call__(self, normed: Tensor) -> Tensor:
-        logits = (normed.to(self.weight) @ self.weight.T).float()
-        return (torch.tanh(logits / self.cap) * self.cap if self.cap else logits).log_softmax(-1)
+        return capped((normed.to(self.weight) @ self.weight).float() + self.bias, self.layout).log_softmax(-1)
 
 
 def batches(count: int, size: int, epochs: int, seed: int) -> list[Tensor]:

@@ -15,7 +15,9 @@ from torch import Tensor
 from interv._util import cache, progress
 from interv.backends.base import Backend, Call, halving
 from interv.data.pairs import pairs_for
-from interv.data.tables import TABLE_SUFFIXES, read_table, read_text, trim
+from interv.data.tables import TABLE_SUFFIXES, read_table
+from interv.data.text import read_text, trim
+from interv.engine.packing import pack_batch
 from interv.errors import InputError
 from interv.methods.readings import TOKENS_PER_CALL, Readings, pair_tokens
 from interv.models.checkpoint import Checkpoint
@@ -23,7 +25,6 @@ from interv.models.tokens import encode
 from interv.topics import resolve_topic
 from interv.traces.features import activations
 from interv.traces.generate import generate
-from interv.traces.types import Batch
 from interv.training.settings import Settings, TextSettings
 
 LENGTH = 64  # tokens in a text: about a prompt and its continuation
@@ -156,22 +157,9 @@ def _read(path: Path, checkpoint: Checkpoint, most: int) -> Texts:
 
 
 def _sampling(backend: Backend, steps: int, rows: Sequence[tuple[str, list[int], int]]) -> Call:
-    keys, prompts, seeds = map(list, zip(*rows, strict=True))
+    keys, prompts, seeds = zip(*rows, strict=True)
     checkpoint = backend.checkpoint
-    batch: Batch = {
-        "prompts": prompts,
-        "prompt_of_row": torch.arange(len(rows)),
-        "condition_of_row": torch.zeros(len(rows), dtype=torch.long),
-        "steps": steps,
-        "width": checkpoint.width,
-        "stop_tokens": torch.tensor(checkpoint.stop_tokens, dtype=torch.long),
-        "tracked": torch.zeros(0, dtype=torch.long),
-        "temperature": 1.0,
-        "seeds": torch.tensor(seeds),
-        "seed_of_row": torch.arange(len(rows)),
-        "watched": None,
-        "position_zero": False,
-    }
+    batch = pack_batch(checkpoint, prompts, steps, 1.0, seeds)
     return Call(
         generate,
         {"layout": checkpoint.layout, "batch": batch, "edits": [], **backend.generation_options},

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interv._util import progress
 from interv.artifacts.tuned_lens import write_lens
+from interv.backends import backend_for
 from interv.errors import InputError
 from interv.models.layers import chosen_layers
 from interv.training import setup
@@ -23,7 +24,7 @@ Predict = Callable[[Tensor], Tensor]  # log-probabilities from a block's output
 
 
 def train(settings: LensSettings) -> Trained:
-    folder, backend = setup.destination(settings), setup.backend_for(settings)
+    folder, backend = setup.destination(settings), backend_for(settings)
     checkpoint, last = backend.checkpoint, backend.checkpoint.layers - 1
     given = [layer for layer in settings.layer if isinstance(layer, int)]
     layers = chosen_layers(settings.model_name, checkpoint, given)

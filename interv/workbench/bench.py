@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from interv.backends import open_backend
+from interv.analysis import wording
 from interv.data.prompts import Prompt
-from interv.engine.plan import Condition, Inputs, Plan, make_plan, read_inputs
+from interv.engine.conditions import Condition
+from interv.engine.plan import Inputs, Plan, lay_out, place_methods, read_inputs
+from interv.engine.scoring import with_verdicts
+from interv.engine.session import Engine, readings_for
 from interv.errors import InputError
-from interv.methods import REGISTRY
-from interv.spec.sweep import ARTIFACTS, Spec, make_spec
-from interv.store.schema import CONDITION
-from interv.workbench.intervention import (
-    Intervention,
-    ModelRecord,
-    TopicRecord,
-    code_digest,
-    load_intervention,
-    shape,
-    split_shared,
-)
+from interv.methods import ARTIFACTS
+from interv.spec.sweep import Spec, make_spec
+from interv.workbench.intervention import Intervention, load_intervention
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
     from interv.engine.fitting import Fitted
 
-# Stands for a prompt file: the plan names it in messages, and adds no prompts that invite a topic.
-TYPED = "your input"
-_FITTED_WITH = ("topic", "layer", "pairs", "feature", "lens_cutoff", "bos", *ARTIFACTS)
+_FITTED_WITH = ("method", "topic", "layer", "pairs", "feature", "lens_cutoff", "bos", *ARTIFACTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,129 +38,88 @@ class Bench:
 
     @cached_property
     def fitted(self) -> Fitted:
-        from interv.engine.fitting import Fitted, fit_methods
-        from interv.methods.base import Fit
+        from interv.engine.fitting import fit_methods
+        from interv.engine.pilot import find_doses
 
-        saved, conditions = self.saved, self.plan.conditions
-        edits = [condition for condition in conditions if condition.edits]
-        if not saved or any((c.strength, c.schedule) != (saved.strength, saved.schedule) for c in edits):
-            return fit_methods(self.plan, self.backend)
-        # The saved α is the one that was confirmed, so it isn't solved again.
-        placement = self.plan.placements[0]
-        return Fitted(
-            conditions,
-            {placement: saved.constants | saved.shared},
-            {(placement, saved.topic.name): Fit(saved.target, saved.feature)},
-            {condition: saved.alpha for condition in edits if condition.strength is not None},
-        )
+        fitted, saved = fit_methods(self.plan, readings_for(self.plan, self.backend)), self.saved
+        for c in self.planned if saved and saved.strength is not None and saved.alpha is not None else ():
+            if (c.strength, c.schedule.name) == (saved.strength, saved.schedule):
+                fitted.solved[c] = saved.alpha  # the one that was confirmed, so it isn't solved again
+        find_doses(fitted)
+        return fitted
+
+    @property
+    def planned(self) -> list[Condition]:
+        return [condition for condition in self.plan.conditions if condition.goal]
 
     def edits(self) -> list[Condition]:
         """The conditions, other than the clean one, that can run."""
-        found = [condition for condition in self.fitted.conditions if condition.method != "clean"]
-        if not found:
+        if not self.fitted or not self.planned:
             raise InputError(f"Nothing can run. {' '.join(self.skipped())} Try another method or strength.")
-        return found
+        return self.planned
 
     def clean(self, like: Condition) -> Condition:
-        return Condition("clean", like.topic, inviting=like.inviting)
+        return Condition(like.topic, inviting=like.inviting)
 
     def skipped(self) -> list[str]:
-        from interv.analysis import wording
+        entries = [skip.model_dump() for skip in self.plan.skipped]
+        return wording.skips(pl.DataFrame(entries, infer_schema_length=None)) if entries else []
 
-        return (
-            wording.skips(pl.DataFrame(self.plan.skipped, infer_schema_length=None))
-            if self.plan.skipped
-            else []
-        )
-
-    def columns(self, condition: Condition) -> dict[str, Any]:
-        from interv.engine.batches import Batcher
-
-        return Batcher(self.plan, self.fitted, self.backend).columns(condition)
-
-    def generate(self, wanted: Mapping[Condition, Collection[str]]) -> pl.DataFrame:
-        """Rows for each condition on its prompts. The column `condition` is its place in `wanted`."""
+    def generate(self, pairs: Sequence[tuple[Condition, Prompt]]) -> pl.DataFrame:
+        """Each pair's samples, scored for success, in the order of the pairs."""
         from interv.engine.generation import generate_rows
 
-        samples = range(self.plan.spec.samples)
-        done = {
-            c: {(p.text, s) for p in self.plan.prompts_for(c) if p.text not in texts for s in samples}
-            for c, texts in zip(wanted, map(set, wanted.values()), strict=True)
-        }
-        batches = generate_rows(self.plan, self.fitted, self.backend, list(wanted), done)
-        places = pl.DataFrame([self.columns(c) for c in wanted], schema=CONDITION).with_row_index("condition")
-        rows = pl.concat(rows for rows, _ in batches).join(places, on=CONDITION.names(), nulls_equal=True)
-        return rows.sort("condition", "prompt", "sample")
-
-    def intervention(self, condition: Condition, **results: Any) -> Intervention:
-        assert condition.placement
-        plan, method, topic = self.plan, condition.placement.method, condition.topic
-        columns, checkpoint = self.columns(condition), plan.checkpoint
-        shared, constants = split_shared(condition.method, self.fitted.shared[condition.placement])
-        additive = method.additive
-        where: dict[str, Any] = {"remote": self.backend.remote, "dtype": self.backend.dtype}
-        fields: dict[str, Any] = {name: columns[name] for name in CONDITION if name != "transfer"} | {
-            "model": ModelRecord(
-                id=checkpoint.id, revision=checkpoint.revision, **where, **shape(checkpoint)
-            ),
-            "topic": TopicRecord(
-                name=topic.name, forms=topic.forms, words=topic.words, detector=code_digest(topic.detector)
-            ),
-            "additive": additive,
-            "code": None if additive or condition.method in REGISTRY else code_digest(method.functions),
-            "chat": plan.spec.chat,
-            "bos": plan.bos,
-            "max_new_tokens": plan.spec.max_new_tokens,
-        }
-        if self.saved:
-            fields |= {name: getattr(self.saved, name) for name in ("topic", "artifact", "searched")}
-        fields |= {"shared": shared, "target": self.fitted.fit(condition).target} | results
-        return Intervention(**fields, constants=constants, functions=method.functions)
+        wanted: dict[Condition, list[tuple[Prompt, int]]] = {}
+        for condition, prompt in pairs:
+            wanted.setdefault(condition, []).extend((prompt, n) for n in range(self.plan.spec.samples))
+        order = {(condition, prompt.id): place for place, (condition, prompt) in enumerate(pairs)}
+        batches = list(generate_rows(self.fitted, list(wanted), wanted.__getitem__))
+        places = [order[key] for b in batches for key in zip(b.conditions, b.rows["prompt_id"], strict=True)]
+        rows = pl.concat(batch.rows for batch in batches).with_columns(place=pl.Series(places))
+        return with_verdicts(rows.sort("place", "sample"), self.plan.topics)
 
 
-def new_bench(spec: Spec, inputs: Inputs, backend: Backend, saved: Intervention | None = None) -> Bench:
-    if saved:
-        saved.check(backend.checkpoint, spec.allow_transfer)
-    plan = make_plan(spec, inputs, backend.checkpoint)
-
-    def named(c: Condition) -> Condition:
-        if not c.placement:
-            return c
-        keep_error = c.keep_error and c.placement.method.reconstructs  # others have no error to keep
-        return replace(c, method=saved.method if saved else c.method, keep_error=keep_error)
-
-    # A dictionary's no-edit rows belong to a sweep.
-    plan.conditions = [named(c) for c in plan.conditions if c.edits or not c.placement]
+def new_bench(
+    plan: Plan, backend: Backend, strengths: Sequence[float] = (), saved: Intervention | None = None
+) -> Bench:
+    lay_out(plan, strengths)
+    plan.conditions = [c for c in plan.conditions if c.goal]  # a dictionary's no-edit rows belong to a sweep
     return Bench(plan, backend, saved)
 
 
 def open_bench(
-    source: Intervention | str | Path | None, settings: dict[str, Any], prompts: list[Prompt] | None = None
+    session: Engine,
+    source: Intervention | str | Path | None,
+    given: Mapping[str, Any],
+    method: str,
+    strengths: Sequence[float] = (),
 ) -> Bench:
-    """A bench for a saved intervention with `settings` on top, or for `settings` alone."""
-    settings = {name: value for name, value in settings.items() if value is not None}
-    saved = source
-    if isinstance(saved, str | Path):
+    """A bench for a saved intervention with `given` on top, or else for `given` alone.
+
+    `method` and `strengths` are for where neither names any.
+    """
+    if source is None:
+        settings = session.settings(given)
+        spec = make_spec(**settings | {"method": methods_named(settings, method)})
+        inputs, backend = one_topic(spec), session.backend(spec)
+        return new_bench(place_methods(spec, inputs, backend.checkpoint), backend, strengths)
+
+    settings = session.settings(given, Spec.model_fields.keys() - set(_FITTED_WITH))
+    if not isinstance(source, Intervention):
         methods = make_spec(method=settings.pop("method", [])).method
-        saved = load_intervention(saved, method=methods[0] if methods else None)
-    spec = saved_spec(saved, settings) if saved else make_spec(**settings)
-    topics = [saved.as_topic(spec.concepts)] if saved else one_topic(spec).topics
-    inputs = Inputs(topics, prompts or read_inputs(spec).prompts)
-    if prompts:
-        spec = make_spec(spec, prompts=TYPED)
-    backend = open_backend(
-        spec.model_name,
-        remote=spec.remote is not None,
-        device=spec.device,
-        dtype=spec.dtype,
-        batch_size=spec.batch_size,
-        earlier=(saved.model.id, saved.model.revision) if saved else None,
+        source = load_intervention(source, method=methods[0] if methods else None)
+    spec = _saved_spec(source, settings)
+    read, placement = read_inputs(spec), source.placement()
+    backend = session.backend(spec, earlier=(source.model.id, source.model.revision))
+    source.check(backend.checkpoint, spec.allow_transfer)
+    inputs = Inputs([source.as_topic(spec.concepts)], read.prompts, read.openings)
+    return new_bench(
+        Plan(spec, backend.checkpoint, inputs, [placement], [placement.layers]), backend, saved=source
     )
-    return new_bench(spec, inputs, backend, saved)
 
 
-def saved_spec(saved: Intervention, settings: dict[str, Any]) -> Spec:
-    if fixed := [name for name in ("method", *_FITTED_WITH) if name in settings]:
+def _saved_spec(saved: Intervention, settings: dict[str, Any]) -> Spec:
+    if fixed := [name for name in _FITTED_WITH if name in settings]:
         raise InputError(
             f"A saved intervention is already fitted, so --{fixed[0].replace('_', '-')} can't change it. "
             "Drop one or the other."
@@ -178,16 +129,29 @@ def saved_spec(saved: Intervention, settings: dict[str, Any]) -> Spec:
             f"This intervention was made on NDIF. Run it there with --remote {saved.model.id}, or here "
             f"with --model {saved.model.id}."
         )
-    kept = ("schedule", "positions", "keep_error", "chat", "bos", "max_new_tokens", "layer")
-    own = {name: getattr(saved, name) for name in kept} | {"model": saved.model.id}
-    own |= {"alpha": saved.alpha} if saved.strength is None else {"strength": saved.strength}
     if isinstance(settings.get("alpha"), dict):
         raise InputError("Give a saved intervention's --alpha as a plain number.")
-    return make_spec(make_spec(method=saved.as_method(), **own), **settings)
+    kept = ("positions", "keep_error", "bos", "max_new_tokens", "chat", "system", "thinking")
+    own = {name: getattr(saved, name) for name in kept} | {
+        "model": saved.model.id,
+        "adapter": saved.model.adapter,
+    }
+    if settings.keys() & {"model", "remote"}:
+        del own["adapter"]
+    if settings.keys() & {"chat", "system", "thinking"}:
+        del own["chat"]
+    if not settings.keys() & {"strength", "alpha"}:
+        own |= {"goal": saved.goal} | (
+            {"alpha": saved.alpha} if saved.strength is None else {"strength": saved.strength}
+        )
+    return make_spec(
+        make_spec(**own),
+        **settings if "schedule" in settings else settings | {"schedule": saved.as_schedule()},
+    )
 
 
 def one_topic(spec: Spec) -> Inputs:
-    if "topic" not in spec.model_fields_set and not spec.concepts:
+    if "topic" not in spec.model_fields_set:
         raise InputError("Name a topic, such as --topic coffee.")
     inputs = read_inputs(spec)
     if len(inputs.topics) > 1:
@@ -197,4 +161,4 @@ def one_topic(spec: Spec) -> Inputs:
 
 def methods_named(settings: Mapping[str, Any], default: str) -> Any:
     """The methods asked for, or else those whose artifacts were given, or else the default."""
-    return settings.get("method") or [m for name, m in ARTIFACTS.items() if settings.get(name)] or default
+    return settings.get("method") or [m for name, m in ARTIFACTS.items() if name in settings] or default

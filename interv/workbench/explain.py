@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
 from interv._util import cache, progress
-from interv.analysis.conditions import DICTIONARIES
 from interv.backends.base import Call
-from interv.engine.pipeline import backend_for
-from interv.engine.plan import Inputs, Plan, make_plan
+from interv.data.prompts import Prompt
+from interv.engine.options import ExplainOptions, documented
+from interv.engine.plan import Inputs, Plan, place_methods
+from interv.engine.session import Engine
 from interv.errors import InputError
+from interv.methods import find_method
 from interv.models.tokens import decode_continuations
 from interv.spec.sweep import make_spec
 from interv.workbench.bench import methods_named
+
+if TYPE_CHECKING:
+    from interv.traces.types import Reader
 
 TOP, MOST_TOP = 5, 1000
 SCHEMA = pl.Schema(
@@ -32,8 +37,11 @@ SCHEMA = pl.Schema(
 )
 
 
-def explain(text: str, *, top: int = TOP, norm: bool = False, **settings: Any) -> pl.DataFrame:
-    """A row for each method, layer, token and rank. `settings` are a sweep's, such as `layer` and `sae`.
+@documented
+def explain(
+    session: Engine, text: str, *, top: int = TOP, norm: bool = False, **settings: Unpack[ExplainOptions]
+) -> pl.DataFrame:
+    """A row for each method, layer, token and rank.
 
     A lens's feature is a token, whose text is its `label`. An SAE's features that are zero are left out,
     and a token with no active feature has one row of nulls. With `norm`, a lens applies the model's final
@@ -43,31 +51,31 @@ def explain(text: str, *, top: int = TOP, norm: bool = False, **settings: Any) -
         raise InputError("The text is empty. Give some text to explain.")
     if not 1 <= top <= MOST_TOP:
         raise InputError(f"--top can't be {top}. Give a number from 1 to {MOST_TOP:,}.")
-    settings |= {"method": methods_named(settings, "logit-lens"), "max_new_tokens": 1}
-    spec = make_spec(**settings)
-    if any(method not in DICTIONARIES for method in spec.method) or spec.vector:
-        raise InputError(f"explain reads a dictionary's features. Use --method {' or '.join(DICTIONARIES)}.")
-    backend = backend_for(spec)
-    plan = make_plan(spec, Inputs([], []), backend.checkpoint)
-    ids, context = plan.token_ids(text.strip()), plan.checkpoint.context
+    given = session.settings(settings, ExplainOptions.__annotations__.keys() - {"method"})
+    spec = make_spec(**given | {"method": methods_named(given, "logit-lens")})
+    if spec.vector or not all(method != "all" and find_method(method).features for method in spec.method):
+        raise InputError(
+            "explain reads a dictionary's features. Use --method logit-lens or tuned-lens or sae."
+        )
+    backend = session.backend(spec)
+    plan = place_methods(spec, Inputs([], []), backend.checkpoint)
+    ids, context = plan.token_ids(Prompt(text.strip(), 1)), plan.checkpoint.context
     if len(ids) > context:
         raise InputError(f"The text has {len(ids):,} tokens, and the context holds {context:,}. Shorten it.")
     for entry in plan.skipped:
-        progress.say(f"Left out: {entry['method']} at layer {entry['layer']}: {entry['reason']}.")
+        progress.say(f"Left out: {entry.method} at layer {entry.layer}: {entry.reason}.")
 
     from interv.traces.explain import top_features
 
-    placements = sorted(plan.placements, key=lambda placement: placement.layer or 0)
-    readers = [
-        {
-            "layer": p.layer,
-            "features": p.method.features.read,
-            "shared": p.artifact.source if p.artifact else {},
-            "norm": norm,
-        }
-        for p in placements
-    ]
-    names = [(p.method.name, p.artifact and p.artifact.name, p.layer) for p in placements]
+    sites = {(p.method, *site): None for p in plan.placements for site in p.sites}
+    readers: list[Reader] = []
+    names, labelled = [], []
+    for method, layer, artifact in sorted(sites, key=lambda site: site[1] or 0):
+        assert method.features and layer is not None
+        shared = artifact.source if artifact else {}
+        readers.append({"layer": layer, "features": method.features.read, "shared": shared, "norm": norm})
+        names.append((method.name, artifact and artifact.name, layer))
+        labelled.append(method.features.are_tokens)
     args = {"layout": plan.checkpoint.layout, "ids": ids, "readers": readers, "top": top}
     call = Call(
         top_features, args, cache.digest("explain", plan.checkpoint.id, ids, names, top, norm), len(ids)
@@ -75,10 +83,10 @@ def explain(text: str, *, top: int = TOP, norm: bool = False, **settings: Any) -
     [(_, results)] = backend.run([call])
 
     rows, tokens = [], _spelled(plan, ids)
-    for name, result in zip(names, results, strict=True):
+    for name, are_tokens, result in zip(names, labelled, results, strict=True):
         for position, token in enumerate(tokens):
             found, values = result["features"][position], result["values"][position]
-            if name[0] == "sae":
+            if not are_tokens:
                 entries = [(f, None, value) for f, value in zip(found, values, strict=True) if value > 0]
             else:
                 entries = list(zip(found, _spelled(plan, found), values, strict=True))  # type: ignore[arg-type]

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import polars as pl
 
 from interv._util import progress
 from interv._util.files import replacing
-from interv.analysis import BUDGET
-from interv.engine.plan import Condition
+from interv.engine.conditions import Condition
+from interv.engine.options import ExportOptions, documented
+from interv.engine.session import Engine
 from interv.errors import InputError, RunError
-from interv.workbench.bench import Bench, methods_named, open_bench
-from interv.workbench.intervention import ADDITIVE, Intervention, check_writable
-from interv.workbench.scoring import Judging, Score, label, score
+from interv.store.schema import GENERATIONS
+from interv.workbench.bench import Bench, open_bench
+from interv.workbench.intervention import Intervention, check_writable
+from interv.workbench.scoring import Score, label, score
 from interv.workbench.tune import PROMPTS, prompt_digest
 
 ARCHITECTURE = "controlvector"
@@ -40,45 +42,44 @@ class Exported:
             f"{' that invite it' * row['inviting']}, for {row['topic']}:",
             *self.score.lines(),
         ]
-        if (row["strength"] or row["alpha"]) < 0:
-            lines.append("This vector suppresses the topic, so lower success is better.")
-        if self.score.judged and not self.score.within(BUDGET):
-            lines.append(f"That loses more than {BUDGET:g} point of coherence. Try a smaller --strength.")
         return "\n".join(lines)
 
 
+@documented
 def export(
-    intervention: Intervention | str | Path | None = None, *, out: str | Path, **settings: Any
+    session: Engine,
+    intervention: Intervention | str | Path | None = None,
+    *,
+    out: str | Path,
+    **settings: Unpack[ExportOptions],
 ) -> Exported:
     """Write α·v to `out`, from a saved intervention or from a sweep's settings for one condition."""
     out = Path(out).expanduser()
     _check_destination(out)
-    if intervention is None:
-        settings["method"] = methods_named(settings, "steering")
-    if not settings.get("prompts") and settings.get("max_prompts") is None:
-        settings["max_prompts"] = PROMPTS
-    bench = open_bench(intervention, settings)
+    limit = {} if session.settings(settings).keys() & {"prompts", "max_prompts"} else {"max_prompts": PROMPTS}
+    bench = open_bench(session, intervention, {**settings, **limit}, "steering")
     condition = replace(_exportable(bench), positions="every")
     searched = set(bench.saved.searched if bench.saved else ())
-    prompts = [p.text for p in bench.plan.prompts_for(condition) if prompt_digest(p.text) not in searched]
+    prompts = [p for p in bench.plan.prompts_for(condition) if prompt_digest(p.text) not in searched]
     if not prompts:
         raise InputError("The intervention was chosen on all of these prompts. Score it on other --prompts.")
-    judging = Judging(bench.plan.spec)
+    judge = session.judge(bench.plan.spec)
 
     bench.plan.conditions = [condition]
     bench.edits()
     progress.say(f"Scoring it on {len(prompts)} prompts")
-    rows = judging(bench.generate({condition: prompts, bench.clean(condition): prompts}))
+    rows = bench.generate([(c, prompt) for c in (condition, bench.clean(condition)) for prompt in prompts])
+    rows = judge.with_scores(rows) if judge else rows.match_to_schema(GENERATIONS, missing_columns="insert")
     _write(out, bench, condition)
-    return Exported(out, score(rows.filter(condition=0), rows.filter(condition=1)), rows.drop("condition"))
+    return Exported(out, score(rows[: len(prompts)], rows[len(prompts) :]), rows)
 
 
 def _exportable(bench: Bench) -> Condition:
-    conditions = [condition for condition in bench.plan.conditions if condition.method != "clean"]
+    conditions = bench.planned
     for condition in conditions:
         if reason := _obstacle(condition):
             raise InputError(f"GGUF can't express this: {reason}")
-    if len(conditions) != 1 or bench.plan.spec.samples > 1:
+    if len(conditions) != 1 or conditions[0].signs or bench.plan.spec.samples > 1:
         raise InputError(
             "A control vector is one condition, scored on one sample a prompt. Give a saved intervention, "
             f"or one method, one layer and one --strength or --alpha. {' '.join(bench.skipped())}".strip()
@@ -93,15 +94,15 @@ def _exportable(bench: Bench) -> Condition:
 
 def _obstacle(condition: Condition) -> str | None:
     placement, name = condition.placement, condition.method
-    if placement is None:
+    if placement is None or not condition.traced:
         return f"{name} changes the prompt, not an activation. {_USE}"
     if placement.layer is None:
         return f"{name} edits the output logits, and a control vector is added to a block's output. {_USE}"
-    if placement.method.functions != ADDITIVE:
+    if not placement.method.additive:
         return f"{name}'s edit depends on the activation, and a control vector is a constant. {_USE}"
-    if condition.schedule != "always":
+    if condition.schedule.function:
         return (
-            f"{condition.schedule} watches the text, and a control vector never stops. Use --schedule always."
+            f"{condition.schedule.name} varies the edit, and a control vector can't. Use --schedule always."
         )
     if placement.layer == 0:
         return "llama.cpp has no control vector for layer 0, and would silently ignore it. Use a later layer."
@@ -125,19 +126,19 @@ def _check_destination(out: Path) -> None:
 def _write(out: Path, bench: Bench, condition: Condition) -> None:
     from gguf import GGUFWriter
 
-    columns, checkpoint = bench.columns(condition), bench.plan.checkpoint
-    assert condition.placement
-    v = (bench.fitted.shared[condition.placement] | bench.fitted.fit(condition).target)["v"]
+    columns, checkpoint = bench.fitted.columns(condition), bench.plan.checkpoint
+    aims, alpha = bench.fitted.aims_of(condition), 1.0 if columns["alpha"] is None else columns["alpha"]
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as temporary:
             writer = GGUFWriter(temporary, ARCHITECTURE)
-            writer.add_string(f"{ARCHITECTURE}.model_hint", checkpoint.config.model_type)
-            writer.add_uint32(f"{ARCHITECTURE}.layer_count", 1)
+            writer.add_string(f"{ARCHITECTURE}.model_hint", checkpoint.architecture)
+            writer.add_uint32(f"{ARCHITECTURE}.layer_count", len(aims))
             writer.add_description(f"{columns['topic']} in {Path(checkpoint.id).name}: {condition.method}")
-            writer.add_tensor(
-                f"direction.{columns['layer']}", (columns["alpha"] * v.float()).detach().numpy()
-            )
+            for layer, shared, fit in aims:
+                writer.add_tensor(
+                    f"direction.{layer}", (alpha * (shared | fit.target)["v"].float()).detach().numpy()
+                )
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_tensors_to_file()

@@ -2,55 +2,50 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
-from interv.backends import open_backend
-from interv.data.pairs import pairs_for
-from interv.engine.plan import make_plan, read_inputs
+from interv.engine.options import FeatureOptions, documented
+from interv.engine.plan import Inputs, place_methods, read_topics
+from interv.engine.session import Engine, readings_for
 from interv.errors import InputError
 from interv.spec.sweep import make_spec
 
 if TYPE_CHECKING:
     from interv.methods.site import Site
 
-_SETTINGS = (
-    "model",
-    "remote",
-    "layer",
-    "sae",
-    "pairs",
-    "concepts",
-    "bos",
-    "allow_transfer",
-    "device",
-    "dtype",
-)
 
-
-def find_features(topic: str, *, top: int = 10, neuronpedia: bool = False, **settings: Any) -> pl.DataFrame:
+@documented
+def find_features(
+    session: Engine,
+    topic: str,
+    *,
+    top: int = 10,
+    neuronpedia: bool = False,
+    **settings: Unpack[FeatureOptions],
+) -> pl.DataFrame:
     """A row for each candidate, selective ones first, as in `find_features("snow", sae="my-sae")`.
 
     `chosen_by` marks the feature that a sweep would edit. If it is null throughout, the SAE has no
     selective feature for the topic. `settings` choose the model, SAE and pairs as they do in a sweep.
     """
     from interv.methods.contrast import TOP
-    from interv.methods.readings import Readings
     from interv.methods.site import Site
 
-    if unknown := settings.keys() - set(_SETTINGS):
-        raise InputError(f"Unknown setting {min(unknown)!r}. Use any of: {', '.join(_SETTINGS)}.")
+    if unknown := settings.keys() - FeatureOptions.__annotations__.keys():
+        raise InputError(
+            f"Unknown setting {min(unknown)!r}. Use any of: {', '.join(FeatureOptions.__annotations__)}."
+        )
     if not 1 <= top <= TOP:
         raise InputError(f"--top must be from 1 to {TOP}, not {top}.")
-    spec = make_spec(**settings, topic=topic, method="sae", max_prompts=1, max_new_tokens=1)
-    inputs = read_inputs(spec)
-    pairs = pairs_for(inputs.topics, spec.pairs)
-    remote = spec.remote is not None
-    backend = open_backend(spec.model_name, remote=remote, device=spec.device, dtype=spec.dtype)
-    plan = make_plan(spec, inputs, backend.checkpoint)
-    readings = Readings(backend, lambda wanted: pairs[wanted.name], plan.bos)
-    sites = [Site(readings, spec, plan.topics, p.layer, p.artifact) for p in plan.placements]
+    spec = make_spec(**session.settings(settings, FeatureOptions.__annotations__), topic=topic, method="sae")
+    inputs, backend = Inputs(read_topics(spec), []), session.backend(spec)
+    plan = place_methods(spec, inputs, backend.checkpoint)
+    if not plan.pairs:
+        raise InputError(f"{topic} has no pairs to contrast its features on. Give it some, or use --pairs.")
+    readings = readings_for(plan, backend)
+    sites = [Site(readings, spec, plan.topics, *site) for p in plan.placements for site in p.sites]
     labels = [_labels(site) if neuronpedia else {} for site in sites]
     rows = [row for site, found in zip(sites, labels, strict=True) for row in _rows(site, top, found)]
     types = {"chosen_by": pl.String(), "label": pl.String(), "peaks_on": pl.List(pl.String)}

@@ -6,31 +6,37 @@ method must be passed to `load_intervention` again.
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, NonNegativeInt, model_validator
 
 from interv._util import cache
+from interv._util.describing import code_digest
 from interv._util.files import replacing
-from interv._util.plugins import describe
 from interv._util.settings_file import validate
+from interv.engine.conditions import Placement
+from interv.engine.options import Code
+from interv.engine.schedules import BUILT_IN, Schedule, find_schedule
 from interv.errors import InputError, RunError
 from interv.methods import REGISTRY, find_method
 from interv.methods.base import Fit, Method, Params
-from interv.spec.sweep import Number, Schedule
+from interv.spec.sweep import Number
+from interv.store.info import Goal
 from interv.topics import Concept, Topic, resolve_topic
-from interv.workbench.scoring import Score
+from interv.workbench.scoring import Score, upgrade_score
 
 if TYPE_CHECKING:
+    from interv.engine.fitting import Aim
     from interv.models.checkpoint import Checkpoint
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS, TENSORS = "intervention.json", "intervention.safetensors"
-ADDITIVE = Method("additive").functions
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 
@@ -40,6 +46,7 @@ class ModelRecord(BaseModel, frozen=True, extra="forbid"):
 
     id: Line
     revision: Line
+    adapter: Line | None = None
     remote: bool
     dtype: Line
     architecture: Line
@@ -65,46 +72,57 @@ class Record(BaseModel):
     additive: bool
     code: str | None  # a digest of a user's own encode, edit and decode
     topic: TopicRecord
-    layer: NonNegativeInt | None
-    alpha: Number
+    layers: tuple[NonNegativeInt, ...]  # none for an edit of the output logits
+    goal: Goal
+    alpha: Number | None
     strength: Number | None
-    schedule: Schedule
+    schedule: Line
     positions: Literal["last", "all"]
     keep_error: bool
     artifact: Line | None
     feature: int | None
     chat: bool
+    system: str | None = None
+    thinking: bool = False
     bos: bool
     max_new_tokens: int
-    constants: dict[str, Any] = Field(repr=False)  # the shared parameters that aren't tensors
+    constants: list[Params] = Field(repr=False)  # each layer's shared parameters that aren't tensors
     held_out: Score | None = None
     searched: list[str] = Field([], repr=False)  # digests of the prompts on which it was chosen
 
     @model_validator(mode="after")
     def _has_a_place(self) -> Self:
-        if self.layer is not None and self.layer >= self.model.layers:
-            raise ValueError(f"layer {self.layer} is beyond its model's {self.model.layers} layers.")
+        if self.layers and max(self.layers) >= self.model.layers:
+            raise ValueError(f"layer {max(self.layers)} is beyond its model's {self.model.layers} layers.")
+        if len(self.constants) != max(len(self.layers), 1):
+            raise ValueError("its layers aren't those that it was fitted at.")
         return self
 
 
 class Intervention(Record):
-    """A method fitted to one topic, at one layer and α, with everything that it needs to run."""
+    """A method fitted to one topic, at one layer or span and one α, with everything that it needs to run."""
 
-    shared: dict[str, Any] = Field(exclude=True, repr=False)
-    target: dict[str, Any] = Field(exclude=True, repr=False)
-    functions: dict[str, Any] = Field(exclude=True, repr=False)
+    # One of each for a layer.
+    shared: list[Params] = Field(exclude=True, repr=False)
+    target: list[Params] = Field(exclude=True, repr=False)
+    definition: InstanceOf[Method] = Field(exclude=True, repr=False)
+    own_schedule: InstanceOf[Schedule] | None = Field(None, exclude=True, repr=False)
 
-    def bind(self, model: Any, *, allow_transfer: bool = False) -> Callable[[int], None]:
+    def bind(
+        self, model: Any, *, start: int | None = None, allow_transfer: bool = False
+    ) -> Callable[..., None]:
         """Check an nnsight model, and return `apply(step)`, to call at each step of your own trace.
 
         apply = intervention.bind(model)
         with model.generate(prompt, max_new_tokens=30) as tracer:
             for step in tracer.iter[:30]:
                 apply(step)
+
+        With `start`, here or as `apply(0, start=...)`, step 0 edits from that token of each prompt on.
         """
         from interv.workbench.binding import bind
 
-        return bind(self, model, allow_transfer)
+        return bind(self, model, start, allow_transfer)
 
     def save(self, folder: str | Path) -> Path:
         from safetensors.torch import save
@@ -112,8 +130,9 @@ class Intervention(Record):
         folder = Path(folder).expanduser()
         check_writable(folder)
         tensors = {
-            f"{part}.{name}": tensor.detach().cpu().contiguous().clone()  # safetensors refuses shared memory
-            for part, named in (("shared", self.shared), ("target", self.target))
+            f"{place}.{part}.{name}": tensor.detach().cpu().contiguous().clone()  # none may share memory
+            for part, layers in (("shared", self.shared), ("target", self.target))
+            for place, named in enumerate(layers)
             for name, tensor in named.items()
         }
         try:
@@ -128,7 +147,7 @@ class Intervention(Record):
 
     def check(self, checkpoint: Checkpoint, allow_transfer: bool) -> None:
         # A revision is a commit or a hash of the files, so a folder can move and a Hub id can have aliases.
-        if checkpoint.revision == self.model.revision:
+        if checkpoint.is_revision(self.model.revision):
             return
         fitted = f"This intervention was fitted on {self.model.id} (revision {self.model.revision})"
         if any(getattr(self.model, name) != size for name, size in shape(checkpoint).items()):
@@ -139,25 +158,52 @@ class Intervention(Record):
                 "fits, or try it on this one with --allow-transfer (allow_transfer=True in Python)."
             )
 
-    def as_method(self) -> Method:
-        """A method whose fit is the saved one, so that the sweep's engine can run it."""
-        return Method(
-            f"saved {self.method}",
-            fit=lambda site, topic: Fit(self.target, self.feature),
-            load=lambda site: self.constants | self.shared,
-            where="logits" if self.layer is None else "block",
-            **self.functions,
+    @property
+    def layer(self) -> int | None:
+        """Its layer, or the first of its span."""
+        return min(self.layers, default=None)
+
+    def aims(self) -> list[Aim]:
+        from interv.engine.fitting import Aim
+
+        layers: Sequence[int | None] = self.layers or [None]
+        parts = zip(layers, self.constants, self.shared, self.target, strict=True)
+        return [
+            Aim(layer, plain | tensors, Fit(target, self.feature)) for layer, plain, tensors, target in parts
+        ]
+
+    def placement(self) -> Placement:
+        """Its method, with the saved fit in place of a new one."""
+        aims = {aim.layer: aim for aim in self.aims()}
+        method = dataclasses.replace(
+            self.definition,
+            load=lambda site: aims[site.layer].shared,
+            fit=lambda site, topic: aims[site.layer].fit,
+            dosed=self.alpha is not None,
+            needs=(),
+            ahead=None,
         )
+        return Placement(method, self.layers)
+
+    def as_schedule(self) -> Schedule:
+        if self.own_schedule is None and self.schedule not in BUILT_IN:
+            raise InputError(
+                f"This intervention follows a schedule called {self.schedule!r}, and a saved file never runs "
+                "code. Name it with --schedule file.py:function (schedule= in Python)."
+            )
+        return self.own_schedule or find_schedule(self.schedule)
 
     def as_topic(self, concepts: Mapping[str, Concept]) -> Topic:
         """Its topic, without its detector if that is a user's and `concepts` doesn't hold the same one."""
-        detector = resolve_topic(self.topic.name, concepts).detector
-        detector = detector if code_digest(detector) == self.topic.detector else None
-        return Topic(self.topic.name, self.topic.forms, self.topic.words, detector=detector)
+        detector, bundled = (resolve_topic(self.topic.name, known).detector for known in (concepts, {}))
+        same = self.topic.detector and (detector is bundled or not _differs(detector, self.topic.detector))
+        return Topic(self.topic.name, self.topic.forms, self.topic.words, detector=detector if same else None)
 
 
-def load_intervention(path: str | Path, *, method: str | Method | None = None) -> Intervention:
-    """Read a saved intervention's folder. One made by your own non-additive method needs that `method`."""
+def load_intervention(
+    path: str | Path, *, method: str | Method | None = None, schedule: Code | None = None
+) -> Intervention:
+    """Read a saved intervention's folder. Your own non-additive `method`, or `schedule`, is needed again."""
     from safetensors.torch import load_file
 
     path = Path(path).expanduser()
@@ -173,67 +219,73 @@ def load_intervention(path: str | Path, *, method: str | Method | None = None) -
     except ValueError as error:
         raise InputError(f"{folder / SETTINGS} isn't valid JSON: {error}.") from None
     found = data.pop("format", None) if isinstance(data, dict) else None
-    if found != FORMAT:
+    if found not in (1, FORMAT):
         raise InputError(
-            f"{folder / SETTINGS} has format {found!r}, and this version of interv reads format {FORMAT}. "
+            f"{folder / SETTINGS} has format {found!r}, and this version of interv reads up to {FORMAT}. "
             "Upgrade interv, or make the intervention again."
         )
     if data.pop("tensors", None) != digest:
         raise InputError(
             f"{folder / TENSORS} isn't the file that was saved with {SETTINGS}. Copy both again."
         )
-    record = validate(Record, data, str(folder / SETTINGS))
-    parts: dict[str, Params] = {"shared": {}, "target": {}}
+    try:
+        record = validate(Record, _upgraded(data) if found == 1 else data, str(folder / SETTINGS))
+    except (KeyError, TypeError):
+        raise InputError(f"{folder / SETTINGS} is damaged. Copy it again.") from None
+    parts: dict[str, list[Params]] = {part: [{} for _ in record.constants] for part in ("shared", "target")}
     for key, tensor in load_file(folder / TENSORS).items():
-        part, _, name = key.partition(".")
-        parts[part][name] = tensor
-    return Intervention.model_validate(dict(record) | parts | {"functions": _functions(record, method)})
+        place, part, name = (f"0.{key}" if found == 1 else key).split(".", 2)
+        parts[part][int(place)][name] = tensor
+    code = {"definition": _definition(record, method), "own_schedule": schedule and find_schedule(schedule)}
+    return Intervention.model_validate(dict(record) | parts | code)
 
 
-def _functions(record: Record, given: str | Method | None) -> dict[str, Any]:
+def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1, which had one layer, and read the goal from the dose."""
+    layer, dose = old.pop("layer"), old["strength"] or old["alpha"]
+    return old | {
+        "layers": [] if layer is None else [layer],
+        "goal": "suppress" if dose < 0 else "promote",
+        "constants": [old["constants"]],
+        "held_out": old["held_out"] and upgrade_score(old["held_out"]),
+    }
+
+
+def _definition(record: Record, given: str | Method | None) -> Method:
     if record.additive or record.method in REGISTRY:
         if given is not None and find_method(given).name != record.method:
             raise InputError(f"This intervention's method is {record.method}. Drop --method.")
-        return ADDITIVE if record.additive else find_method(record.method).functions
+        return find_method(record.method) if record.method in REGISTRY else Method(record.method)
     if given is None:
         raise InputError(
             f"This intervention uses the code of a method called {record.method!r}, and a saved file never "
             "runs code. If you trust that method, name it with --method file.py:Name (method= in Python)."
         )
-    functions = find_method(given).functions
-    if code_digest(functions) != record.code:
+    method = find_method(given)
+    if _differs(method.functions, record.code) or method.name != record.method:
         raise InputError(
             f"That isn't the code of {record.method!r} that this intervention was made with. "
             "Use the original, or make the intervention again."
         )
-    return functions
-
-
-def split_shared(method: str, shared: Params) -> tuple[Params, Params]:
-    """A method's shared parameters as tensors, and as JSON."""
-    import torch
-
-    tensors = {name: value for name, value in shared.items() if isinstance(value, torch.Tensor)}
-    try:
-        return tensors, json.loads(json.dumps({n: v for n, v in shared.items() if n not in tensors}))
-    except TypeError as error:
-        raise InputError(
-            f"The parameters of {method} can't be saved: {error}. Return only tensors, numbers and text "
-            "from its load function."
-        ) from None
+    return method
 
 
 def shape(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
-        "architecture": checkpoint.config.model_type,
+        "architecture": checkpoint.architecture,
         "layers": checkpoint.layers,
         "width": checkpoint.width,
-        "vocabulary": checkpoint.config.vocab_size,
+        "vocabulary": checkpoint.vocabulary,
     }
 
 
-def code_digest(code: Any) -> str | None:
-    return None if code is None else cache.digest(describe(code))
+def stamp(code: Any) -> str:
+    return f"{sys.implementation.cache_tag}:{code_digest(code)}"
+
+
+def _differs(code: Any, recorded: str | None) -> bool:
+    """Bytecode can be compared only within one version of Python. Format 1 recorded none."""
+    return str(recorded).startswith(f"{sys.implementation.cache_tag}:") and recorded != stamp(code)
 
 
 def check_writable(folder: Path) -> None:

@@ -41,6 +41,10 @@ def refusal(tiny, tmp_path, monkeypatch, capsys):
         (["--method", "missing.py:Mine"], "missing.py"),
         (["--model", "./no/such/folder"], "Unknown model"),
         (["--layer", "3"], "layers 0 to 2"),
+        (["--layer", "1-3"], "layers 0 to 2"),
+        (["--layer", "2-1"], "rising span"),
+        (["--goal", "remove"], "suppress"),
+        (["--system", "Be brief.", "--no-chat"], "chat template"),
         (["--layer", "-1"], "layers 0 to 2"),
         (["--layer", "middle"], "layer can't be 'middle'"),
         (["--strength", "nan"], "finite number"),
@@ -51,7 +55,7 @@ def refusal(tiny, tmp_path, monkeypatch, capsys):
         (["--prompts", "absent.txt"], "absent.txt"),
         (["--max-prompts", "0"], "max_prompts can't be 0"),
         (["--max-new-tokens", "256"], "context of 256"),
-        (["--samples", "100000", "--temperature", "1"], "the limit is 2,000,000"),
+        (["--samples", "100000", "--temperature", "1"], "over 2,000,000 rows"),
         (["--samples", "2"], "--temperature"),
         (["--schedule", "sometimes"], "until-hit"),
         (["--device", "cuda:99"], "no device"),
@@ -88,8 +92,10 @@ def test_an_unknown_key_in_a_spec_suggests_the_nearest(refusal, tmp_path):
 
 
 def test_an_architecture_whose_layers_cant_be_located_is_refused(refusal, tmp_path):
-    model = save_tiny_model("opt", tmp_path / "opt", ffn_dim=32, word_embed_proj_dim=32)
-    assert "Can't locate the layers" in refusal("--model", model)
+    model = save_tiny_model(
+        "opt", tmp_path / "opt", ffn_dim=32, word_embed_proj_dim=16, do_layer_norm_before=False
+    )
+    assert "it has no final norm" in refusal("--model", model)
 
 
 def test_a_gated_model_says_how_to_get_access(tmp_path):

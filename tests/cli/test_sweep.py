@@ -1,3 +1,5 @@
+import inspect
+import pydoc
 import shlex
 import subprocess
 import sys
@@ -6,7 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 import interv
-from interv.spec.sweep import Spec, command, make_spec
+from interv.engine.options import SweepOptions
+from interv.spec.command import command
+from interv.spec.sweep import Spec, make_spec
 from interv_cli.main import app
 from tests.support import GPT2
 
@@ -27,7 +31,7 @@ def test_a_dry_run_shows_the_default_grid_and_writes_nothing(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     shown = invoke("sweep", "--dry-run")
     assert GPT2 in shown and "layer 9" in shown
-    assert f"{2 * 24 * (3 * 7 + 3):,} rows" in shown
+    assert f"{2 * 32 * (4 * 5 + 4 + 2):,} rows" in shown
     assert "' San' (2986) + ' Francisco' (6033)" in shown and "coffee, coffees" in shown
     assert not list(tmp_path.iterdir())
 
@@ -49,6 +53,7 @@ def test_the_default_sweep_ends_with_its_report_and_a_full_grid_that_extends_it(
         {"topic": ["it's; $(x)", "--chat"], "method": ["probe"], "strength": [-0.5, 1e-7], "layer": ["all"]},
         {"alpha": {"steering": [1.0, 2.0]}, "strength": [0.3], "keep_error": [True], "shard": "2/3"},
         {"feature": {"a=b": 3}, "topic": ["a=b"], "sae": ["r:i", "f"], "template": "On {topic}:\n"},
+        {"layer": ["6-9", 3], "goal": "suppress", "system": "Be brief.", "lens_cutoff": "paper"},
         {"remote": "llama3-8b", "chat": True, "temperature": 0.7, "samples": 2, "rubric": "script"},
     ],
 )
@@ -69,3 +74,11 @@ def test_every_setting_but_concepts_has_a_flag():
     from interv_cli.commands.sweep import sweep
 
     assert set(Spec.model_fields) - set(sweep.__annotations__) == {"concepts"}
+
+
+def test_help_and_an_editor_see_every_setting():
+    assert SweepOptions.__annotations__.keys() == {*Spec.model_fields, "tokenizer"}
+    for function in (interv.sweep, interv.Session.sweep, interv.Session):
+        assert set(Spec.model_fields) <= set(inspect.signature(function).parameters)
+    assert list(inspect.signature(interv.steer).parameters)[:2] == ["prompt", "intervention"]
+    assert "max_new_tokens: The length" in pydoc.render_doc(interv.steer)

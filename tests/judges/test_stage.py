@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import interv
-from interv.engine import scoring
 from interv.errors import InputError
 from tests.judges.raters import Rule, install
 from tests.support import small_sweep
@@ -25,6 +24,11 @@ def run(unjudged, tmp_path, monkeypatch):
     return shutil.copytree(unjudged, tmp_path / "run")
 
 
+def judge(run, **settings):
+    interv.score(run, judge="rule", **settings)
+    return interv.load(run)
+
+
 def texts(run):
     return sorted(set(interv.load(run).generations.select("prompt", "text").rows()))
 
@@ -35,22 +39,22 @@ def length(text):
 
 def test_each_distinct_text_is_judged_once_and_every_row_gets_its_own_score(run, monkeypatch):
     rater, before = install(monkeypatch, Rule(length)), interv.load(run).generations
-    rows = scoring.judge(run).generations
+    rows = judge(run).generations
     assert sorted(rater.asked) == texts(run) and len(rater.asked) < len(rows)
     assert rows["token_ids"].equals(before["token_ids"])
     assert rows["coherence"].to_list() == [length(text) for text in rows["text"]]
     assert pl.read_parquet(run / "generations.parquet").equals(rows)
     assert rows["judge"].unique().to_list() == [json.loads((run / "run.json").read_text())["judge"]["id"]]
-    scoring.judge(run)
+    judge(run)
     assert sorted(rater.asked) == texts(run)
 
 
 def test_the_commands_that_reproduce_the_run_end_with_its_latest_judging(run, monkeypatch):
-    swept = interv.load(run).info["command"]
+    swept = interv.load(run).info.command
     install(monkeypatch, Rule(length))
-    scoring.judge(run)
-    commands = scoring.judge(run, rubric="script").info["command"].splitlines()
-    assert commands == [swept, f"interv score {run} --rubric script --judge rule"]
+    judge(run)
+    commands = judge(run, rubric="script").info.command.splitlines()
+    assert commands == [swept, f"interv score {run} --judge rule --rubric script"]
 
 
 def stopping(after, score=length):
@@ -66,29 +70,29 @@ def stopping(after, score=length):
 def test_judging_resumes_after_its_last_finished_batch(run, monkeypatch):
     first = install(monkeypatch, stopping(after=4))
     with pytest.raises(KeyboardInterrupt):
-        scoring.judge(run)
+        judge(run)
     second = install(monkeypatch, stopping(after=1000))
-    assert not scoring.judge(run).generations["coherence"].null_count()
+    assert not judge(run).generations["coherence"].null_count()
     assert len(first.asked) == 4 and sorted(first.asked + second.asked) == texts(run)
 
 
 def test_two_judges_are_never_pooled_even_when_the_second_is_cut_short(run, monkeypatch):
     first = install(monkeypatch, Rule(lambda text: 9.0, "generous"))
-    scoring.judge(run)
+    judge(run)
     install(monkeypatch, stopping(after=2, score=lambda text: 2.0))
     with pytest.raises(KeyboardInterrupt):
-        scoring.judge(run)
+        judge(run)
     assert set(interv.load(run).generations["coherence"]) == {2.0, None}
 
     install(monkeypatch, first)
-    assert set(scoring.judge(run).generations["coherence"]) == {9.0}
+    assert set(judge(run).generations["coherence"]) == {9.0}
     assert sorted(first.asked) == texts(run)
 
 
 def test_a_failed_judgement_is_null_counted_in_no_mean_and_tried_again(run, monkeypatch):
     failing = texts(run)[0][1]
     install(monkeypatch, Rule(lambda text: None if text == failing else 8.0))
-    judged = scoring.judge(run)
+    judged = judge(run)
     failed = judged.generations.filter(pl.col("coherence").is_null())
     assert set(failed["text"]) == {failing}
     assert set(judged.summary["coherence"]) == {8.0}
@@ -98,13 +102,13 @@ def test_a_failed_judgement_is_null_counted_in_no_mean_and_tried_again(run, monk
     )
 
     again = install(monkeypatch, Rule(lambda text: 8.0))
-    assert not scoring.judge(run).generations["coherence"].null_count()
+    assert not judge(run).generations["coherence"].null_count()
     assert {text for _, text in again.asked} == {failing}
 
 
 def test_a_refused_judge_leaves_the_run_as_it_was(run, roomy, monkeypatch):
     install(monkeypatch, Rule(length))
-    before = scoring.judge(run).generations
+    before = judge(run).generations
     monkeypatch.undo()
     with pytest.raises(InputError, match="is refused"):
         interv.score(run, judge=roomy("gpt2"))
@@ -120,7 +124,7 @@ def test_score_never_swaps_a_runs_judge_for_the_default(run, monkeypatch):
 
 def test_a_rated_sheet_is_compared_with_the_stored_scores_once_for_each_text(run, monkeypatch, tmp_path):
     install(monkeypatch, Rule(length))
-    scoring.judge(run)
+    judge(run)
     sheet = interv.blind_sample(run, tmp_path / "sheet.csv")
     assert sorted(sheet.select("prompt", "text").rows()) == texts(run)
     sheet.with_columns(rating=pl.Series(map(length, sheet["text"]))).write_csv(tmp_path / "sheet.csv")

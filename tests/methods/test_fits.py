@@ -11,18 +11,22 @@ from interv import InputError, plan_sweep
 from interv.backends import open_backend
 from interv.data.prompts import calibration_texts
 from interv.engine.fitting import fit_methods
+from interv.engine.pilot import find_doses
+from interv.engine.session import readings_for
 from interv.traces.calibrate import solve
 from tests import literal
 from tests.support import save_tiny_model, small_sweep
 
 
-def fitted(model, **given):
+def fitted(model, backend=None, **given):
     plan = plan_sweep(model=model, layer=1, **{"topic": "coffee"} | given)
-    return plan, fit_methods(plan, open_backend(model))
+    fit = fit_methods(plan, readings_for(plan, backend or open_backend(model)))
+    find_doses(fit)
+    return plan, fit
 
 
 def direction(fit, method):
-    return next(f for (placement, _), f in fit.fits.items() if placement.method.name == method)
+    return next(aims[0].fit for (placement, _), aims in fit.aims.items() if placement.method.name == method)
 
 
 def test_the_probe_is_a_stationary_point_of_the_l2_loss_on_four_fifths_of_the_pairs(tiny):
@@ -52,7 +56,7 @@ def test_the_probe_is_a_stationary_point_of_the_l2_loss_on_four_fifths_of_the_pa
 
 def test_a_huge_activation_at_position_zero_changes_no_direction_or_alpha(tiny, tmp_path, monkeypatch):
     given = {"method": ["steering", "probe", "logit-lens"], "strength": 0.7}
-    plan, plain = fitted(tiny(), **given)
+    _, plain = fitted(tiny(), **given)
     monkeypatch.setenv("INTERV_CACHE", str(tmp_path))
     backend, spiked_passes = open_backend(tiny()), []
 
@@ -61,8 +65,8 @@ def test_a_huge_activation_at_position_zero_changes_no_direction_or_alpha(tiny, 
         return torch.cat([output[:, :1] + 1e4, output[:, 1:]], 1)
 
     backend.model._module.transformer.h[1].register_forward_hook(spike, prepend=True)
-    spiked = fit_methods(plan, backend)
-    assert spiked_passes and spiked.solved == plain.solved
+    _, spiked = fitted(tiny(), backend, **given)
+    assert spiked_passes and list(spiked.solved.values()) == list(plain.solved.values())
     for method in ("steering", "probe"):
         assert torch.equal(direction(spiked, method).target["v"], direction(plain, method).target["v"])
 
@@ -104,8 +108,8 @@ def test_the_solver_finds_both_roots_or_says_that_there_are_none(centre, floor, 
 def test_a_strength_out_of_reach_is_reported_and_has_no_rows(tiny, tmp_path):
     run = small_sweep(tiny(), tmp_path, method="logit-lens", topic="coffee", strength=[1e-5, 0.5])
     assert run.generations["strength"].drop_nulls().unique().to_list() == [0.5]
-    (skipped,) = run.info["skipped"]
-    assert skipped["strength"] == 1e-5 and "can't be reached" in skipped["reason"]
+    (skipped,) = run.info.skipped
+    assert skipped.strength == 1e-5 and "can't be reached" in skipped.reason
 
 
 def test_the_lens_cut_off_drops_directions_as_the_pseudoinverse_does(tiny, tmp_path):
@@ -137,7 +141,7 @@ def test_a_lens_is_not_applicable_to_french(tiny, tmp_path):
     )
     ran = set(run.generations.filter(pl.col("alpha").is_not_null()).select("method", "topic").rows())
     assert ran == {("logit-lens", "religion"), ("steering", "religion"), ("steering", "french")}
-    assert [(s["method"], s["topic"]) for s in run.info["skipped"]] == [("logit-lens", "french")]
+    assert [(s.method, s.topic) for s in run.info.skipped] == [("logit-lens", "french")]
     assert run.generations.filter(topic="french")["token_prob"].is_null().all()
 
 
@@ -145,7 +149,7 @@ def test_a_random_direction_has_the_strength_of_the_others_and_follows_the_seed(
     vectors = []
     for seed in (0, 0, 1):
         _, fit = fitted(tiny(), method=["random", "steering"], strength=0.5, seed=seed)
-        moves = [alpha * fit.fit(c).target["v"] for c, alpha in fit.solved.items()]
+        moves = [alpha * fit.aims_of(c)[0].fit.target["v"] for c, alpha in fit.solved.items()]
         assert float(moves[0].norm()) == pytest.approx(float(moves[1].norm()), rel=1e-4)
         vectors.append(direction(fit, "random").target["v"])
     assert torch.equal(vectors[0], vectors[1]) and not torch.equal(vectors[0], vectors[2])
@@ -168,4 +172,4 @@ def test_a_concept_without_pairs_leaves_the_other_topics_theirs(tiny, tmp_path):
     loud = {"loud": {"detector": str.isupper}}
     run = small_sweep(tiny(), tmp_path, method="steering", topic=["loud", "coffee"], concepts=loud)
     assert set(run.generations.filter(method="steering")["topic"]) == {"coffee"}
-    assert [(s["topic"], "no pairs" in s["reason"]) for s in run.info["skipped"]] == [("loud", True)]
+    assert [(s.topic, "no pairs" in s.reason) for s in run.info.skipped] == [("loud", True)]

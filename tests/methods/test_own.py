@@ -32,15 +32,6 @@ def test_the_example_method_clamps_as_its_equation_says(tiny, tmp_path):
     assert "clamp" in (run.folder / "report.html").read_text()
 
 
-def test_editing_a_method_makes_it_another_run(tiny, tmp_path):
-    file = tmp_path / "mine.py"
-    file.write_text(EXAMPLE.read_text())
-    small_sweep(tiny(), tmp_path, method=f"{file}:Clamp")
-    file.write_text(EXAMPLE.read_text().replace('"feature": alpha', '"feature": 2 * alpha'))
-    with pytest.raises(InputError, match="method source .'clamp' has changed"):
-        small_sweep(tiny(), tmp_path, method=f"{file}:Clamp")
-
-
 def test_a_method_object_that_is_not_affine_in_alpha_is_calibrated(tiny, tmp_path):
     def cubed(x, alpha, p):
         return x + alpha**3 * p["v"]

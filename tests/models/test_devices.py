@@ -75,6 +75,6 @@ def test_bfloat16_reaches_the_strength_that_float32_does(tiny, tmp_path, device)
     half, full = (
         small_sweep(tiny("llama"), tmp_path / d, dtype=d, **settings) for d in ("bfloat16", "float32")
     )
-    assert half.info["model"]["dtype"] == "bfloat16"
+    assert half.info.model.dtype == "bfloat16"
     alphas = [run.generations["alpha"].drop_nulls().to_list() for run in (half, full)]
     assert alphas[0] == pytest.approx(alphas[1], rel=0.05)

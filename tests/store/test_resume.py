@@ -20,7 +20,7 @@ from interv.backends.local import LocalBackend
 from interv.store.writing import Store, open_store
 from tests.support import PROMPTS, cli, prompt_file, save_tiny_model, small_sweep
 
-SETTINGS = {"method": ["logit-lens", "steering", "prompting"], "batch_size": 8}
+SETTINGS = {"method": ["logit-lens", "steering", "prompting"], "batch_size": 8, "template": "On {topic}: "}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_a_killed_and_resumed_run_equals_an_uninterrupted_one(tiny, tmp_path, st
         "max_new_tokens": 20,
     }
     expected = small_sweep(tiny(), tmp_path / "whole", **settings)
-    command = f"import interv_cli.main as m, sys; sys.argv = {expected.info['command'].split()!r}; m.main()"
+    command = f"import interv_cli.main as m, sys; sys.argv = {expected.info.command.split()!r}; m.main()"
     process = subprocess.Popen(
         [sys.executable, "-c", command.replace(str(expected.folder), str(tmp_path / "run"))],
         stderr=subprocess.PIPE,
@@ -112,9 +112,9 @@ def test_a_wider_grid_computes_only_the_missing_rows(tiny, tmp_path, whole, gene
     narrow = {"method": "logit-lens", "topic": "coffee", "strength": 0.5, "max_prompts": 2}
     small_sweep(tiny(), tmp_path, **narrow)
     wide = small_sweep(tiny(), tmp_path, **SETTINGS)
-    assert sum(generated) == len(whole.generations) == wide.info["planned_rows"]
+    assert sum(generated) == len(whole.generations) == wide.info.planned_rows
     assert_same_run(wide, whole, abs_tol=1e-5)
-    assert len(wide.info["command"].splitlines()) == 1
+    assert len(wide.info.command.splitlines()) == 1
     assert_same_run(small_sweep(tiny(), tmp_path, **narrow), wide)
     assert sum(generated) == len(whole.generations)
 
@@ -124,7 +124,7 @@ def test_the_recorded_settings_cover_every_sweep_in_the_folder(tiny, tmp_path):
     run = small_sweep(
         tiny(), tmp_path, method="logit-bias", topic="dogs", alpha={"logit-bias": 2}, max_prompts=1
     )
-    settings = run.info["settings"]
+    settings = run.info.settings
     assert set(settings["method"]) == set(run.generations["method"]) == {"clean", "random", "logit-bias"}
     assert (settings["topic"], settings["max_prompts"]) == (["snow", "dogs"], 3)
     assert settings["alpha"] == {"random": [1], "logit-bias": [2]}
@@ -163,9 +163,9 @@ def test_a_longer_prompt_file_is_noticed_after_a_finished_sweep(tiny, tmp_path):
         ({"temperature": 0.5}, "temperature"),
         ({"seed": 1}, "seed"),
         ({"lens_cutoff": 0.5}, "lens_cutoff"),
-        ({"template": "On {topic}: "}, "template"),
+        ({"system": "Be brief."}, "chat"),
         ({"shard": "1/2"}, "shard"),
-        ({"concepts": {"coffee": {"keywords": ["latte"]}}}, "topic"),
+        ({"concepts": {"coffee": {"tokens": ["latte"]}}}, "topic"),
         ({"concepts": {"coffee": {"pairs": [(f"a b {i}", f"c d {i}") for i in range(5)]}}}, "pairs"),
     ],
 )
@@ -200,7 +200,7 @@ def test_a_folder_of_other_files_is_not_overwritten(tiny, tmp_path):
 
 
 def test_a_newer_format_is_refused(whole, tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps(whole.info | {"format": 99}))
+    (tmp_path / "run.json").write_text(json.dumps(whole.info.model_dump() | {"format": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         interv.load(tmp_path)
 
@@ -212,11 +212,11 @@ def test_shards_add_up_to_the_whole_and_missing_ones_are_named(tiny, tmp_path, w
         ).folder
 
     partial = interv.load(shard(1), shard(3))
-    assert partial.info["missing_shards"] == ["2/3"]
+    assert partial.info.missing_shards == ["2/3"]
     assert "2/3" in partial.report(tmp_path / "report.html").read_text()
     shard(2)
     joined = interv.load(tmp_path / "all")
-    assert joined.info["missing_shards"] == [] and sum(generated) == len(whole.generations)
+    assert joined.info.missing_shards == [] and sum(generated) == len(whole.generations)
     assert_same_run(joined, whole, abs_tol=1e-5)
 
 
@@ -245,4 +245,4 @@ def test_the_folder_holds_the_documented_files_and_columns(whole):
     assert names == {"run.json", "generations.parquet", "directions.parquet", "summary.csv", "report.html"}
     assert_frame_equal(pl.read_parquet(whole.folder / "generations.parquet"), whole.generations)
     assert len(whole.generations) == (2 * 2 + 3) * 2 * len(PROMPTS)
-    assert whole.info["model"]["dtype"] == "float32" and "torch" in whole.info["versions"]
+    assert whole.info.model.dtype == "float32" and "torch" in whole.info.versions

@@ -14,6 +14,7 @@ from tests import literal
 from tests.support import FAMILIES, GPT2, PROMPTS, SMOL, prompt_file, small_sweep
 
 METHODS = ["logit-lens", "steering", "prompting"]
+TEMPLATES = ["Let's talk about {topic}. ", "{topic}: "]
 PAIRS = [(f"We had {{0}} on day {day} of it", f"We saw rain at {day} pm") for day in range(5)]
 
 
@@ -33,16 +34,24 @@ def check(run, model, steps=8, chat=False, bos=False):
             edit = literal.logit_lens(model, tokens, row["alpha"], row["keep_error"])
         elif row["method"] == "steering":
             edit = (row["alpha"] * vector(row["topic"], row["layer"])).add
-        text = f"Let's talk about {row['topic']}. " * (row["method"] == "prompting") + row["prompt"]
+        text = (row["template"] or "").format(topic=row["topic"]) + row["prompt"]
         ids = literal.prompt_ids(model, text, chat, bos)
         expected = literal.generate(model, ids, steps, row["layer"], edit, row["positions"], tokens)
-        whole.append(literal.assert_same(row, expected))
+        whole.append(literal.assert_same(row, expected, may_shrink=True))
     assert sum(whole) > 0.8 * len(whole)
 
 
 def sweep(model, folder, **settings):
     return small_sweep(
-        model, folder, **{"method": METHODS, "concepts": few_pairs("coffee", "San Francisco")} | settings
+        model,
+        folder,
+        **{
+            "method": METHODS,
+            "concepts": few_pairs("coffee", "San Francisco"),
+            "template": TEMPLATES,
+            "lens_cutoff": "paper",
+        }
+        | settings,
     )
 
 
@@ -73,6 +82,7 @@ def test_each_option_equals_the_literal_equations(tiny, tmp_path, family, settin
     check(run, tiny(family), 5, settings.get("chat", False), settings.get("bos", False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "settings"),
     [

@@ -2,9 +2,9 @@ import nnsight
 import pytest
 import torch
 
+from interv import steer
 from interv.errors import InputError
 from interv.workbench.intervention import load_intervention
-from interv.workbench.steer import steer
 from tests import literal
 from tests.support import PROMPTS
 
@@ -23,12 +23,13 @@ def user_model(folder):
         ("llama", {"method": "logit-lens", "alpha": 25, "schedule": "until-hit", "keep_error": True}),
         ("llama", {"method": "logit-lens", "alpha": 25, "schedule": "ramp", "keep_error": True}),
         ("llama", {"method": "random", "strength": 1, "positions": "all"}),
+        ("gpt2", {"method": "logit-lens", "alpha": 25, "schedule": "ramp", "layer": "1-2"}),
         ("gpt2", {"method": "logit-bias", "alpha": 20, "schedule": "until-hit"}),
     ],
 )
 def test_the_users_own_trace_gives_the_engines_tokens(tiny, tmp_path, family, settings):
     common = {"model": tiny(family), "topic": "San Francisco", "layer": 1, "max_new_tokens": STEPS}
-    rows = steer(PROMPTS, save=tmp_path, **common, **settings)
+    rows = steer(PROMPTS, save=tmp_path, **common | settings)
     steered = rows[1::2]
     assert steered["token_ids"].to_list() != rows[::2, "token_ids"].to_list()
     assert "schedule" not in settings or steered["success"].any()
@@ -54,7 +55,7 @@ def test_a_single_pass_can_read_layers_on_both_sides_of_the_edit(tiny, tmp_path)
         after = nnsight.save(model.transformer.h[2].input)
     ids = literal.prompt_ids(tiny(), PROMPTS[1])
     expected = literal.activations(tiny(), ids, 1).clone()
-    expected[-1] += 5 * saved.target["v"]
+    expected[-1] += 5 * saved.target[0]["v"]
     torch.testing.assert_close(before[0], literal.activations(tiny(), ids, 0), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(after[0], expected, atol=1e-4, rtol=1e-4)
 
@@ -70,3 +71,25 @@ def test_until_hit_refuses_a_skipped_step(tiny, tmp_path):
         with model.generate("a", **GREEDY) as tracer:
             for step in tracer.iter[[0, 2]]:
                 apply(step)
+
+
+@pytest.mark.parametrize("start", [0, 2, -3])
+def test_a_single_pass_edits_a_span_from_any_position_of_each_padded_prompt(tiny, tmp_path, start):
+    vectors = {layer: torch.linspace(-1, layer, 32) for layer in (0, 1)}
+    steer("a", model=tiny(), topic="snow", vector=vectors, alpha=2, save=tmp_path, max_new_tokens=1)
+    model = user_model(tiny())
+    apply = load_intervention(tmp_path).bind(model, start=start)
+    with model.trace(PROMPTS[1:]):
+        apply(0)
+        after = nnsight.save(model.transformer.h[2].input)
+
+    def add(layer):
+        def hook(_, __, output):
+            output[:, start:] += 2 * vectors[layer]
+
+        return literal.blocks(literal.load(tiny())[0])[layer].register_forward_hook(hook)
+
+    for row, prompt in zip(after, PROMPTS[1:], strict=True):
+        with add(0), add(1):
+            expected = literal.activations(tiny(), literal.prompt_ids(tiny(), prompt), 1)
+        torch.testing.assert_close(row[-len(expected) :], expected, atol=1e-4, rtol=1e-4)

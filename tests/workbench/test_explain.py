@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from interv import explain
 from interv.errors import InputError
-from interv.workbench.explain import explain
 from tests import literal
 from tests.random_artifacts import save_lens, save_sae
 from tests.support import cli

@@ -10,10 +10,9 @@ import pytest
 import torch
 from gguf import GGUFReader
 
+from interv import export, steer
 from interv.errors import InputError
-from interv.workbench.export import export
 from interv.workbench.intervention import load_intervention
-from interv.workbench.steer import steer
 from interv.workbench.tune import prompt_digest
 from tests import literal
 from tests.gguf_model import convert

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
+from interv import steer
 from interv.errors import InputError
 from interv.workbench.intervention import load_intervention
-from interv.workbench.steer import steer
 from tests import literal
 from tests.support import PROMPTS, cli, save_tiny_model
 
@@ -53,6 +53,7 @@ def test_clean_and_steered_texts_follow_the_literal_equations(tiny):
         {"method": "logit-lens", "strength": 0.9, "schedule": "until-hit", "keep_error": True},
         {"method": "random", "strength": -0.9, "positions": "all", "chat": True},
         {"method": "logit-bias", "alpha": 3},
+        {"method": "steering", "strength": 0.5, "layer": "0-2", "system": "Be brief.", "goal": "suppress"},
     ],
 )
 def test_a_saved_intervention_repeats_the_texts_of_its_flags(tiny, tmp_path, settings):
@@ -100,9 +101,9 @@ def test_loading_runs_no_code_that_the_file_names(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "format 2"),
+        ({"format": 3}, "format 3"),
         ({"tensors": "0"}, "isn't the file that was saved"),
-        ({"layer": 3}, "beyond"),
+        ({"layers": [3]}, "beyond"),
         ({"alpha": "much"}, "alpha can't be"),
     ],
 )

@@ -2,36 +2,29 @@ from typing import Annotated, Any
 
 import typer
 
-from interv_cli import options
+import interv
+from interv.engine.options import FeatureOptions
+from interv_cli.options import takes
+from interv_cli.printing import console
 
 
+@takes(FeatureOptions, ["batch_size"])
 def features(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help="A word or phrase, or a bundled concept.")],
-    model: options.Model = None,
-    remote: options.Remote = None,
-    sae: options.Saes = None,
-    layer: options.Layers = None,
-    pairs: options.Pairs = None,
     top: Annotated[int, typer.Option(metavar="N", help="How many candidates to show.")] = 10,
     neuronpedia: Annotated[
         bool, typer.Option("--neuronpedia", help="Also search Neuronpedia's labels, which sends it TOPIC.")
     ] = False,
-    bos: options.Bos = None,
-    allow_transfer: options.AllowTransfer = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    **settings: Any,
 ) -> None:
     """Show the SAE features that respond to a topic, and which one a sweep would edit."""
-    settings = options.given(locals())
-    from interv.workbench.features import find_features
-
-    for (name, at), found in find_features(**settings).group_by("sae", "layer", maintain_order=True):
+    rows = interv.find_features(topic, top=top, neuronpedia=neuronpedia, **settings)
+    for (name, at), found in rows.group_by("sae", "layer", maintain_order=True):
         print(f"{name}, layer {at}")
         _show(topic, found.to_dicts())
 
 
 def _show(topic: str, rows: list[dict[str, Any]]) -> None:
-    from rich.console import Console
     from rich.table import Table
 
     labelled = any(row["label"] for row in rows)
@@ -46,7 +39,7 @@ def _show(topic: str, rows: list[dict[str, Any]]) -> None:
             " ".join(map(repr, row["peaks_on"])),
             *["".join(filter(str.isprintable, row["label"] or ""))] * labelled,
         )
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    console().print(table)
     if chosen := next((row for row in rows if row["chosen_by"]), None):
         print(f"A sweep would edit feature {chosen['feature']}, chosen by {chosen['chosen_by']}.")
     else:

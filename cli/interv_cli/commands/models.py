@@ -2,8 +2,6 @@ from typing import Annotated
 
 import typer
 
-from interv_cli.printing import harmless
-
 
 def models(
     remote: Annotated[bool, typer.Option("--remote", help="Also ask NDIF what it hosts.")] = False,
@@ -14,7 +12,7 @@ def models(
     found = list_models(remote)
     lines = []
     for (name, layer), rows in found.presets.group_by("preset", "layer", maintain_order=True):
-        absent = "" if rows["chosen"].any() else ": not hosted for this key"
+        absent = "" if rows["chosen"].any() else ": not listed by the server"
         lines.append(f"{name}{'' if layer is None else f', layer {layer}'}{absent}")
         for model, chosen in rows.select("model", "chosen").rows():
             lines.append(f"  {'*' if chosen else ' '} {model}")
@@ -25,7 +23,7 @@ def models(
     if found.hosted is not None:
         lines += ["", f"NDIF at {found.host} {'lists no models.' if found.hosted.is_empty() else 'hosts:'}"]
         width = max(map(len, found.hosted["model"]), default=0)
-        for model, state, dtype, usable in found.hosted.rows():
-            facts = [state, dtype, None if usable else "not pinned, so this key may be refused"]
+        for model, state, dtype, _ in found.hosted.rows():
+            facts = [state, dtype]
             lines.append(f"  {model:<{width}}  {', '.join(filter(None, facts))}")
-    print(harmless("\n".join(lines)))
+    print("\n".join(lines))

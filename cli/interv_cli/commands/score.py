@@ -1,19 +1,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import interv
+from interv.engine.options import JudgeOptions, ModelOptions, helps
 from interv.errors import InputError
-from interv_cli import options as o
-from interv_cli.printing import harmless
+from interv_cli.options import takes
 
 if TYPE_CHECKING:
     from interv.rating.files import Scored
 
 
+@takes(JudgeOptions)
 def score(
     source: Annotated[
         Path,
@@ -25,18 +26,6 @@ def score(
     ],
     out: Annotated[
         Path | None, Option(metavar="FILE.parquet", help="The rows, in order, with their scores.")
-    ] = None,
-    judge: Annotated[
-        str | None, Option(metavar="J", help="builtin (default), a model, ndif:MODEL or openai:MODEL@URL.")
-    ] = None,
-    rubric: Annotated[
-        str | None, Option(metavar="R", help="paper (default), or script, which leaves out relevance.")
-    ] = None,
-    perplexity_model: Annotated[
-        str | None, Option(metavar="NAME", help="The reference model. Default: the judge's own.")
-    ] = None,
-    grammar: Annotated[
-        bool | None, Option("--grammar", help="Count LanguageTool's errors, and correlate with them.")
     ] = None,
     ratings: Annotated[
         str | None, Option(metavar="COLUMN", help="Correlate with the human ratings in this column.")
@@ -51,37 +40,41 @@ def score(
         list[Path] | None,
         Option(metavar="SHEET.csv", help="Correlate with a filled-in sheet. Repeat it for each rater."),
     ] = None,
-    device: o.Device = None,
+    device: Annotated[str | None, Option(metavar="DEVICE", help=helps(ModelOptions)["device"].text)] = None,
+    **settings: Any,
 ) -> None:
     """Score the coherence of a file's texts, or judge a stored run again."""
-    settings = o.given(locals())
+    own = {"out": out, "ratings": ratings, "rated": rated, "device": device, "size": size, "seed": seed}
+    settings |= {name: value for name, value in own.items() if value not in (None, [])}
     sampling = {name: settings.pop(name) for name in ("size", "seed") if name in settings}
     if blind:
-        if others := sorted(settings.keys() - {"source", "blind"}):
+        if others := sorted(settings):
             raise InputError(f"--blind only writes the sheet. Drop --{others[0].replace('_', '-')}.")
         sheet = interv.blind_sample(source, blind, **sampling)
-        print(harmless(f"Wrote {len(sheet):,} texts to {blind}."))
+        print(f"Wrote {len(sheet):,} texts to {blind}.")
         print("Have its `rating` column filled in, then give it to this command as --rated.")
         return
     if sampling:
         raise InputError("--size and --seed describe a sheet for people to rate. Add --blind SHEET.csv.")
     if source.is_file() and not (out or ratings or rated):
         raise InputError("The scores have nowhere to go. Add --out FILE.parquet.")
-    _print(interv.score(**settings))
+    _print(interv.score(source, **settings))
     if source.is_dir():
-        print(harmless(f"Report: {source / 'report.html'}"))
+        print(f"Report: {source / 'report.html'}")
     if out:
-        print(harmless(f"Wrote {out}"))
+        print(f"Wrote {out}")
 
 
 def _print(scored: Scored) -> None:
     from interv.analysis.wording import number
 
     coherence = scored.rows["coherence"]
-    print(harmless(scored.judge["description"]))
+    print(scored.judge["description"])
     print(f"Rows: {len(coherence):,}. Mean coherence: {number(coherence.mean())}.")  # type: ignore[arg-type]
-    if coherence.null_count():
-        print(f"Rows whose judgement failed, which are null and in no figure: {coherence.null_count():,}.")
+    absent = scored.rows["text"].null_count()
+    for which, count in ("with no text", absent), ("whose judgement failed", coherence.null_count() - absent):
+        if count:
+            print(f"Rows {which}, which are null and in no figure: {count:,}.")
     for against, texts, r, low, high, r2 in scored.agreement.rows():
         found = "undefined, since there are too few or one side is constant"
         if r is not None:

@@ -9,7 +9,7 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from interv._util import cache
-from interv._util.plugins import describe
+from interv._util.describing import describe
 from interv.backends.base import Call
 from interv.backends.ndif import limits
 from interv.backends.ndif.payload import compress

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,10 +44,14 @@ class BuiltinRater:
         self.rubric, self.device = rubric, device
         self.identity: list[Any] = ["builtin", VERSION, REVISIONS, file_digest(PARAMETERS), rubric]
 
+    @cached_property
+    def _reader(self) -> Reader:
+        return _open_reader(self.device)
+
     def score(self, pairs: Sequence[Pair]) -> Iterator[Scores]:
         from interv.judges.builtin.formula import coherence
 
-        reader, parameters = _reader(self.device), load_file(PARAMETERS)
+        reader, parameters = self._reader, load_file(PARAMETERS)
         sizes = np.cumsum([len(text) + 16 for _, text in pairs]) // BATCH_CHARACTERS
         for indices in np.split(np.arange(len(pairs)), np.flatnonzero(np.diff(sizes)) + 1):
             batch = [pairs[index] for index in indices]
@@ -60,8 +64,7 @@ class BuiltinRater:
             }
 
 
-@cache
-def _reader(device: str | None) -> Reader:
+def _open_reader(device: str | None) -> Reader:
     import transformers
 
     from interv.judges.builtin.reader import Reader

@@ -1,0 +1,107 @@
+"""What lasts from one call to the next: the model, and the judge with the texts that it has rated."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from interv import backends, judges
+from interv._util import plugins
+from interv.errors import InputError
+from interv.spec.judge import JudgeSettings
+from interv.spec.model import ModelSettings
+from interv.spec.sweep import Spec, make_spec
+
+if TYPE_CHECKING:
+    from interv.backends.base import Backend
+    from interv.engine.plan import Plan
+    from interv.judges.judge import Judge
+    from interv.methods.readings import Readings
+
+
+class Engine:
+    """Nothing loads until a call needs it."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings = {name: value for name, value in settings.items() if value is not None}
+        self._tokenizer, self._loaded = self._settings.pop("tokenizer", None), None
+        if not isinstance(self._settings.get("model", ""), str | Path):
+            self._loaded = self._settings["model"]
+            self._settings["model"] = (
+                getattr(self._loaded.config, "name_or_path", "") or type(self._loaded).__name__
+            )
+        elif self._tokenizer:
+            raise InputError("tokenizer= goes with a model that is already loaded. Drop it.")
+        make_spec(**self._settings)
+        self._backends: dict[tuple[Any, ...], Backend] = {}
+        self._judges: dict[tuple[Any, ...], Judge | None] = {}
+        self.single_call = False  # then nothing is kept past its last use
+
+    @property
+    def holds_loaded_model(self) -> bool:
+        return self._loaded is not None
+
+    def settings(
+        self, given: Mapping[str, Any], inherited: Collection[str] = Spec.model_fields
+    ) -> dict[str, Any]:
+        """Start a call: its own settings, over those of the session's that are `inherited`."""
+        plugins.forget()
+        given = {name: value for name, value in given.items() if value is not None}
+        own = {name: value for name, value in self._settings.items() if name in inherited}
+        if own.keys() & {"model", "remote"} and any(
+            given[n] != own.get(n) for n in given.keys() & {"model", "remote"}
+        ):
+            raise InputError("A session keeps one model. Open another for this one.")
+        if "strength" in given or "alpha" in given:
+            own = {name: value for name, value in own.items() if name not in ("strength", "alpha")}
+        return own | given
+
+    def backend(
+        self, spec: Spec, jobs: Path | None = None, earlier: tuple[str, str] | None = None
+    ) -> Backend:
+        """`jobs` and `earlier` are a run's: where its jobs' ids go, and the checkpoint that it began with."""
+        key = (*(getattr(spec, name) for name in ModelSettings.model_fields), spec.remote and jobs)
+        if self._loaded is not None:  # its owner may have changed its weights since the last call
+            now = backends.backend_for(spec, loaded=self._loaded, tokenizer=self._tokenizer)
+            if (
+                key not in self._backends
+                or self._backends[key].checkpoint.revision != now.checkpoint.revision
+            ):
+                self._backends[key] = now
+        elif key not in self._backends:
+            self._backends[key] = backends.backend_for(spec, jobs=jobs, earlier=earlier)
+        return self._backends[key]
+
+    def judge(self, spec: Spec, jobs: Path | None = None) -> Judge | None:
+        key = (
+            *(getattr(spec, name) for name in JudgeSettings.model_fields),
+            spec.device,
+            spec.remote and (jobs,),
+        )
+        if key not in self._judges:
+            self._judges[key] = judges.open_judge(
+                spec, remote=bool(spec.remote), device=spec.device, jobs=jobs
+            )
+        return self._judges[key]
+
+    def close_model(self) -> None:
+        while self._backends:
+            self._backends.popitem()[1].close()
+
+    def close_judge(self) -> None:
+        self._judges.clear()
+        gc.collect()
+
+    def close(self) -> None:
+        """Free the model and the judge. A model that you loaded yourself stays as it is."""
+        self.close_model()
+        plugins.forget()
+        self.close_judge()
+
+
+def readings_for(plan: Plan, backend: Backend) -> Readings:
+    from interv.methods.readings import Readings
+
+    return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), plan.bos)

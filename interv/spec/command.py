@@ -1,0 +1,83 @@
+"""Settings written out again: as JSON data, and as the command that repeats them."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from interv._util.describing import code_digest
+from interv.spec.model import listed
+from interv.spec.sweep import Spec, make_spec
+from interv.topics import Concept
+
+_DATA = ("prompts", "pairs", "vector")
+
+
+def as_data(spec: Spec, changed_only: bool = False) -> dict[str, Any]:
+    """The settings as JSON data. Python code goes by its name, and Python data by a digest."""
+
+    def plain(value: Any, name: str) -> Any:
+        if isinstance(value, Path):
+            return str(value)
+        if name in _DATA and value is not None and value is not spec.vector:
+            return f"<{name} {code_digest(value.rows() if hasattr(value, 'rows') else value)[:8]}>"
+        if isinstance(value, Concept):
+            return {key: plain(item, key) for key, item in value if key in value.model_fields_set}
+        if isinstance(value, dict):
+            return {key: plain(item, name) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, name) for item in value]
+        if value is None or isinstance(value, str | int | float):
+            return value
+        return f"<{getattr(value, 'name', None) or getattr(value, '__name__', 'function')}>"
+
+    data = {name: plain(value, name) for name, value in spec}
+    # Beside concepts, the default topics are a choice.
+    usual = {name: field.default for name, field in Spec.model_fields.items()}
+    usual["topic"] = list(spec.concepts) or usual["topic"]
+    return {name: value for name, value in data.items() if not changed_only or value != usual[name]}
+
+
+def holds_objects(spec: Spec) -> bool:
+    """Whether a setting is a Python object, which no flag or file can stand for."""
+    given = [*spec.method, *spec.schedule, *spec.vector, spec.prompts, spec.pairs]
+    given += [concept.detector for concept in spec.concepts.values()]
+    return not all(isinstance(value, str | Path | None) for value in given)
+
+
+def command(spec: Spec, file: str | Path | Spec | None = None, loaded: bool = False) -> str:
+    """The command that repeats this sweep, or the Python call where flags can't say it."""
+    settings, words = as_data(spec, changed_only=True), ["interv", "sweep"]
+    if isinstance(file, str | Path):
+        words.append(str(file))
+        from_file = as_data(make_spec(file))
+        settings = {name: value for name, value in as_data(spec).items() if value != from_file[name]}
+    if (
+        "concepts" in settings
+        or (len(spec.keep_error) > 1 and "keep_error" in settings)
+        or holds_objects(spec)
+        or loaded
+    ):
+        settings = as_data(spec, changed_only=True) | (
+            {"model": "<the model as you loaded it>"} if loaded else {}
+        )
+        call = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        return f"interv.sweep({call})"
+    return shlex.join(words + flags(settings))
+
+
+def flags(settings: dict[str, Any]) -> list[str]:
+    return [word for name, value in settings.items() for word in _flags(name.replace("_", "-"), value)]
+
+
+def _flags(name: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{name}" if value else f"--no-{name}"]
+    if name == "shard":
+        return ["--shard", "{}/{}".format(*value)]
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, items in value.items() for item in listed(items)]
+    if isinstance(value, list):
+        return [word for item in value for word in _flags(name, item)]
+    return [f"--{name}", str(value)]

@@ -1,0 +1,109 @@
+"""run.json: what a reader needs in order to trust a run, repeat it or widen it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+FORMAT = 2
+
+Goal = Literal["promote", "suppress"]
+
+
+class ModelInfo(BaseModel):
+    name: str  # as the user gave it
+    id: str
+    revision: str
+    dtype: str
+    layers: int
+    remote: bool
+    instruct: bool
+
+
+class JudgeInfo(BaseModel):
+    id: str
+    name: str
+    description: str
+    setting: str | None = None  # the --judge that selects it
+    rubric: str | None = None
+    perplexity_model: str | None = None
+    grammar_checker: str | None = None
+
+
+class TopicInfo(BaseModel):
+    forms: list[str]
+    words: list[str]
+    scorer: str | None = None  # a digest of what decides success
+
+
+class FitInfo(BaseModel):
+    method: str
+    topic: str
+    layer: int | None
+    artifact: str | None = None
+    feature: int | None = None
+    evidence: dict[str, Any] = {}
+
+
+class Skip(BaseModel, frozen=True):
+    """Something that was asked for and couldn't run."""
+
+    method: str
+    topic: str | None = None
+    layer: int | None = None
+    strength: float | None = None
+    reason: str
+
+
+class Ladder(BaseModel):
+    """The doses that a pilot found for one method, topic and layer. The other fields are its columns."""
+
+    method: str
+    topic: str
+    layer: int | None
+    last_layer: int | None
+    goal: Goal
+    schedule: str
+    positions: str
+    keep_error: bool
+    artifact: str | None
+    dose: Literal["strength", "alpha"]
+    doses: list[float]  # mildest first
+    works_from: float | None = None  # the least dose that did better than none in the pilot
+    collapses_at: float | None = None
+
+    @property
+    def cell(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in LADDER_COLUMNS)
+
+
+LADDER_COLUMNS = list(Ladder.model_fields)[: list(Ladder.model_fields).index("dose")]
+
+
+class Signature(BaseModel):
+    """What a user's own method or schedule was when its rows were made."""
+
+    code: str  # a digest of what runs inside the trace
+    fitting: str = ""  # the same for the code that fits it
+    sketches: dict[str, list[tuple[str, list[float]]]] = {}  # of what that produced, by topic and layer
+
+
+class RunInfo(BaseModel):
+    format: int = FORMAT
+    command: str
+    settings: dict[str, Any]
+    identity: dict[str, Any] = {}  # the settings that affect results: see `identity`
+    grid: str = ""  # equal for the shards of one sweep
+    shard: tuple[int, int] | None = None
+    model: ModelInfo
+    judge: JudgeInfo | None = None
+    topics: dict[str, TopicInfo]
+    prompts: list[str] = []  # the ids of all but the inviting ones
+    fits: list[FitInfo] = []
+    ladders: list[Ladder] = []
+    signatures: dict[Literal["method", "schedule"], dict[str, Signature]] = {}
+    skipped: list[Skip] = []
+    notes: list[str] = []
+    planned_rows: int
+    finished: str | None = None  # a digest of the command and its files, once nothing is left to do
+    versions: dict[str, str] = {}
+    missing_shards: list[str] = Field([], exclude=True)  # of shards that were read together

@@ -1,0 +1,62 @@
+"""Format 1 runs, as format 2. It happens on reading, so a folder changes only when a sweep adds to it."""
+
+from typing import Any
+
+import polars as pl
+
+from interv._util import cache
+from interv.data.prompts import Prompt
+from interv.store.info import RunInfo
+
+SCORER = "format 1"  # no scorer of today's, so that a sweep scores these rows again
+_ADDITIVE = ["probe", "steering", "reft-r1", "vector", "random", "logit-bias"]
+
+
+def upgrade_info(old: dict[str, Any]) -> dict[str, Any]:
+    identity, template = dict(old["identity"]), old["settings"]["template"]
+    identity["template"] = {
+        topic: template if prefix == template.replace("{topic}", topic) else prefix
+        for topic, prefix in identity["template"].items()
+    }
+    identity["topic"] = {name: cache.digest(topic["words"]) for name, topic in old["topics"].items()}
+    identity["lens_cutoff"] = "paper" if identity["lens_cutoff"] is None else identity["lens_cutoff"]
+    identity |= {"system": None, "thinking": False, "openings": False, "templating of pairs": False}
+    own = {name: {"code": "unknown"} for name in identity.pop("method source")}
+    return old | {
+        "identity": identity,
+        "settings": old["settings"] | {"template": list(dict.fromkeys(identity["template"].values()))},
+        "topics": {name: topic | {"scorer": SCORER} for name, topic in old["topics"].items()},
+        "signatures": {"method": own},
+        "finished": None,
+    }
+
+
+def upgrade(frame: pl.DataFrame, info: RunInfo) -> pl.DataFrame:
+    """Rows, directions or a batch of both. One that is format 2 already is returned as it is."""
+    if "goal" in frame:
+        return frame
+    method, dose = pl.col("method"), pl.coalesce("strength", "alpha")
+    templates = pl.col("topic").replace_strict(
+        info.identity["template"], default=None, return_dtype=pl.String
+    )
+    roles = {"clean": "baseline", "prompting": "baseline", "logit-bias": "control", "random": "control"}
+    # They have no error to keep, but were stored with the sweep's setting.
+    mislabelled = method.is_in(_ADDITIVE) & pl.col("keep_error").all().over("method")
+    frame = frame.with_columns(
+        last_layer="layer",
+        keep_error=pl.col("keep_error") & ~mislabelled,
+        template=pl.when(method == "prompting").then(templates),
+        goal=pl.when(dose < 0)
+        .then(pl.lit("suppress"))
+        .when(dose.is_not_null() | (method == "prompting"))
+        .then(pl.lit("promote")),
+        role=method.replace_strict(roles, default="method", return_dtype=pl.String),
+    )
+    if "prompt" not in frame:
+        return frame
+    ids = {text: Prompt(text, 0).id for text in frame["prompt"].drop_nulls().unique()}
+    return frame.with_columns(
+        prompt_id=pl.col("prompt").replace_strict(ids, default=None, return_dtype=pl.String),
+        score=pl.col("success").cast(pl.Float64),
+        scorer=pl.lit(SCORER),
+    )

@@ -1,0 +1,69 @@
+"""A bench's condition as an intervention that can be saved."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from interv.errors import InputError
+from interv.methods import REGISTRY
+from interv.workbench.intervention import Intervention, ModelRecord, TopicRecord, shape, stamp
+
+if TYPE_CHECKING:
+    from interv.engine.conditions import Condition
+    from interv.methods.base import Params
+    from interv.workbench.bench import Bench
+
+
+def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Intervention:
+    assert condition.placement
+    plan, backend, method, topic = bench.plan, bench.backend, condition.placement.method, condition.topic
+    checkpoint, aims, columns = (
+        plan.checkpoint,
+        bench.fitted.aims_of(condition),
+        bench.fitted.columns(condition),
+    )
+    parts = [split_shared(method.name, aim.shared) for aim in aims]
+    fields: dict[str, Any] = {
+        name: value for name, value in columns.items() if name in Intervention.model_fields
+    }
+    fields |= plan.encoding | {
+        "model": ModelRecord(
+            id=checkpoint.id,
+            revision=checkpoint.revision,
+            adapter=plan.spec.adapter,
+            remote=backend.remote,
+            dtype=backend.dtype,
+            **shape(checkpoint),
+        ),
+        "topic": TopicRecord(
+            name=topic.name,
+            forms=topic.forms,
+            words=topic.words,
+            detector=topic.detector and stamp(topic.detector),
+        ),
+        "layers": condition.placement.layers,
+        "additive": method.additive,
+        "code": None if method.additive or method.name in REGISTRY else stamp(method.functions),
+        "max_new_tokens": plan.spec.max_new_tokens,
+        "shared": [tensors for tensors, _ in parts],
+        "constants": [constants for _, constants in parts],
+        "target": [aim.fit.target for aim in aims],
+    }
+    if bench.saved:
+        fields |= {name: getattr(bench.saved, name) for name in ("topic", "artifact", "searched")}
+    return Intervention(**fields | results, definition=method, own_schedule=condition.schedule)
+
+
+def split_shared(method: str, shared: Params) -> tuple[Params, Params]:
+    """A method's shared parameters as tensors, and as JSON."""
+    import torch
+
+    tensors = {name: value for name, value in shared.items() if isinstance(value, torch.Tensor)}
+    try:
+        return tensors, json.loads(json.dumps({n: v for n, v in shared.items() if n not in tensors}))
+    except TypeError as error:
+        raise InputError(
+            f"The parameters of {method} can't be saved: {error}. Return only tensors, numbers and text "
+            "from its load function."
+        ) from None
