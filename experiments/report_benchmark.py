@@ -2,7 +2,7 @@
 
 Run it from the repository's root, where it finds the tests' simulator:
 
-    python -m experiments.report_benchmark [--coverage]
+    python -m experiments.report_benchmark [--coverage | --memory]
 """
 
 import argparse
@@ -14,34 +14,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
+from interv.topics import PAPER_TOPICS
+from tests.analysis import coverage
+from tests.analysis.simulate import generations, save, stored, typical
 
-from interv.analysis.conditions import label
-from interv.analysis.ranking import Ranking
-from tests.analysis.simulate import (
-    NOISY_JUDGE,
-    Ladder,
-    generations,
-    save,
-    smooth,
-    stored,
-    true_score,
-    typical,
-)
-
-TOPICS = (
-    "beauty",
-    "chess",
-    "coffee",
-    "dogs",
-    "football",
-    "New York",
-    "pink",
-    "San Francisco",
-    "snow",
-    "yoga",
-)
 REPORT = "import sys; from interv.run import report; report(sys.argv[1]); assert 'torch' not in sys.modules"
+# The peak that the kernel records for this program alone: getrusage would include its parent's.
+RANK = """import sys, interv
+interv.load(sys.argv[1]).leaderboard
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
+FIRST_SEED = 10_000  # far from the seeds of the tests, and from those on which the intervals were designed
 
 
 def cpu_seconds() -> float:
@@ -51,9 +33,9 @@ def cpu_seconds() -> float:
 
 def time_report(rows: int, layers: int) -> None:
     ladders = typical(range(layers))
-    prompts = math.ceil(rows / generations(ladders, TOPICS, prompts=1).height)
+    prompts = math.ceil(rows / generations(ladders, PAPER_TOPICS, prompts=1).height)
     with tempfile.TemporaryDirectory() as folder:
-        run = stored(ladders, folder, topics=TOPICS, prompts=prompts, width=768)
+        run = stored(ladders, folder, topics=PAPER_TOPICS, prompts=prompts, width=768)
         save(run)
         started, used = time.perf_counter(), cpu_seconds()
         subprocess.run([sys.executable, "-c", REPORT, folder], check=True)
@@ -65,41 +47,34 @@ def time_report(rows: int, layers: int) -> None:
     )
 
 
-def measure_coverage(runs: int, prompts: int, topics: int, noisy: bool) -> None:
-    ladders = [
-        smooth("steep", 0.2, 0.22),
-        smooth("weak", 0.55, 0.38),
-        smooth("saturated", 0.15, 0.5),
-        Ladder("flat", [0.4] * 7, [0] * 7),
-        Ladder("one strength", [0.3], [0]),
-        Ladder("one, just inside", [0.5], [0.5]),
-        Ladder("one, just outside", [0.5], [1.5]),
-    ]
-    noise = NOISY_JUDGE if noisy else {}
-    truth = {ladder.method: true_score(ladder) for ladder in ladders}
-    covered: dict[str, list[bool]] = {name: [] for name in [*truth, "differences"]}
-    for seed in range(runs):
-        ranking = Ranking(label(generations(ladders, TOPICS[:topics], prompts, seed=seed, **noise)))
-        for name, low, high in ranking.leaderboard.select("series", "low", "high").rows():
-            covered[name].append(low <= truth[name] <= high)
-        for first, second, low, high in ranking.differences.select("series", "other", "low", "high").rows():
-            covered["differences"].append(low <= truth[first] - truth[second] <= high)
-    shares = ", ".join(f"{name} {np.mean(hits):.1%}" for name, hits in covered.items())
-    print(
-        f"{prompts} prompts, {topics} topics, {'noisy' if noisy else 'steady'} judge, {runs} runs: {shares}"
-    )
+def measure_memory(prompts: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        run = stored(coverage.LADDERS[:1], folder, topics=PAPER_TOPICS[:1], prompts=prompts)
+        print(f"{prompts:,} prompts, {run.generations.height:,} rows:", flush=True)
+        subprocess.run([sys.executable, "-c", RANK, save(run)], check=True)
+
+
+def measure_coverage(runs: int, prompts: int, topics: int) -> None:
+    found = coverage.measure(range(FIRST_SEED, FIRST_SEED + runs), prompts, topics)
+    print(f"{prompts} prompts, {topics} topics, {runs} runs")
+    for name, (covered, error, width) in found.items():
+        print(
+            f"  {name:12} covers {covered:.1%}, mean error {error:+.3f}, mean width {width:.3f}", flush=True
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--coverage", action="store_true", help="measure the intervals instead")
+    parser.add_argument("--memory", action="store_true", help="rank 48,000 prompts instead (Linux only)")
     parser.add_argument("--runs", type=int, default=400, help="simulated runs for --coverage")
     options = parser.parse_args()
     if options.coverage:
-        measure_coverage(options.runs, prompts=24, topics=2, noisy=False)
-        for prompts, topics in (24, 2), (70, 10), (210, 10):
-            measure_coverage(options.runs, prompts, topics, noisy=True)
+        for prompts, topics in (24, 2), (32, 2), (70, 10), (210, 10):
+            measure_coverage(options.runs, prompts, topics)
+    elif options.memory:
+        measure_memory(48_000)
     else:
         time_report(options.rows, layers=6)
         time_report(options.rows, layers=32)

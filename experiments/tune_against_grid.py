@@ -1,4 +1,4 @@
-"""Does `interv tune` come within 0.05 of the full grid's best success, with a fifth of its generations?
+"""Does `interv tune` come within 0.05 of a grid's best coherent success, with a fifth of its generations?
 
     python experiments/tune_against_grid.py [FOLDER]
 
@@ -12,9 +12,9 @@ from pathlib import Path
 import polars as pl
 
 import interv
-from interv.data.prompts import read_prompts
+from interv.analysis import BUDGET, counting
+from interv.workbench.confirming import allowance, search_and_confirm
 from interv.workbench.search import Candidate
-from interv.workbench.tune import allowance, search_and_confirm
 
 SETTINGS = {
     "model": "gpt2",
@@ -26,20 +26,19 @@ SETTINGS = {
     "max_prompts": 32,
 }
 KEY = ["method", "layer", "schedule", "strength"]
-BUDGET, MARGIN, SEEDS, LAYERS = 1.0, 0.05, 100, 12
+MARGIN, SEEDS, LAYERS = 0.05, 100, 12
 
 
 def summarise(rows: pl.DataFrame) -> pl.DataFrame:
-    clean = rows.filter(method="clean")["coherence"].mean()
-    edits = rows.filter(pl.col("strength").is_not_null()).group_by(KEY)
-    return edits.agg(pl.col("success").mean(), change=pl.col("coherence").mean() - clean).sort(KEY)
+    edits = counting.label(rows).filter(goal="promote").group_by(KEY)
+    return edits.agg(success=pl.col("coherent_success").mean()).sort(KEY)
 
 
 def replay(rows: pl.DataFrame, grid: pl.DataFrame, seed: int) -> dict:
     keys = grid.select(KEY).rows()
-    place = {key: index for index, key in enumerate(rows.select(*KEY, "prompt").rows())}
+    place = {key: index for index, key in enumerate(rows.select(*KEY, "prompt_id").rows())}
     candidates = [Candidate(method, schedule, layer / LAYERS, dose) for method, layer, schedule, dose in keys]
-    prompts = [prompt.text for prompt in read_prompts()[: SETTINGS["max_prompts"]]]
+    prompts = rows["prompt_id"].unique().sort().to_list()
 
     def generate(pairs):
         clean = ("clean", None, "always", None)
@@ -52,16 +51,10 @@ def replay(rows: pl.DataFrame, grid: pl.DataFrame, seed: int) -> dict:
 
 
 def judged(tuned, grid: pl.DataFrame) -> dict:
-    """`close` is about success alone. `both` also needs the winner to keep the budget on all the prompts."""
-    found = {"share": len(tuned.generations) / tuned.grid, "confirmed": tuned.confirmed}
-    found |= {"close": False, "both": False}
-    if tuned.winner is None:
-        return found
-    winner = tuned.candidates[tuned.winner].select(KEY).join(grid, on=KEY).row(0, named=True)
-    best = grid.filter(pl.col("change") >= -BUDGET)["success"].max()
-    close = winner["success"] >= best - MARGIN
-    found |= {"close": close, "both": close and winner["change"] >= -BUDGET}
-    return found | {"success": winner["success"], "change": winner["change"]}
+    winner = tuned.candidates.clear() if tuned.winner is None else tuned.candidates[tuned.winner]
+    success = winner.select(KEY).join(grid, on=KEY)["success"].sum()
+    found = {"share": len(tuned.generations) / tuned.grid, "confirmed": tuned.confirmed, "success": success}
+    return found | {"close": success >= grid["success"].max() - MARGIN}
 
 
 def main(folder: Path) -> None:
@@ -69,14 +62,14 @@ def main(folder: Path) -> None:
     rows = interv.sweep(**SETTINGS, schedule=both, out=folder / "grid").generations
     for schedules in (both, ["always"]):
         grid = summarise(rows.filter(pl.col("schedule").is_in(schedules)))
-        best = grid.filter(pl.col("change") >= -BUDGET).sort("success", "change").row(-1, named=True)
+        best = grid.sort("success").row(-1, named=True)
         replays = pl.DataFrame([replay(rows, grid, seed) for seed in range(SEEDS)])
         print(f"\nSchedules {schedules}: {len(grid)} candidates, of which the best is {best}")
         print(f"Means of {SEEDS} replays: {replays.mean().row(0, named=True)}")
         print(f"The largest share of the grid's generations: {replays['share'].max():.3f}")
 
     tuned = interv.tune(**SETTINGS, schedule=both, budget=BUDGET, out=folder / "tuned")
-    same = tuned.generations.join(rows, on=[*KEY, "prompt", "text"], nulls_equal=True, how="semi")
+    same = tuned.generations.join(rows, on=[*KEY, "prompt_id", "text"], nulls_equal=True, how="semi")
     print(f"\nA real run:\n{tuned}\nAgainst the grid: {judged(tuned, summarise(rows))}")
     print(f"{len(same)} of its {len(tuned.generations)} texts equal the grid's.")
 

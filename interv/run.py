@@ -45,8 +45,13 @@ class Run:
 
     @property
     def leaderboard(self) -> pl.DataFrame:
-        """Held-out success within the coherence budget. Empty when the run is unjudged."""
+        """Each entry's coherent `success`, with its interval. Empty when the run is unjudged."""
         return self.results.ranking.leaderboard
+
+    @property
+    def counted(self) -> pl.DataFrame:
+        """The texts behind the leaderboard, each with whether it `counts` and `why`."""
+        return self.results.ranking.counted
 
     @property
     def differences(self) -> pl.DataFrame:
@@ -78,7 +83,7 @@ class Run:
         return self.report()
 
 
-def _runs(items: Iterable[Run | Folder | Sequence[Run | Folder]], budget: float | None) -> list[Run]:
+def open_runs(items: Iterable[Run | Folder | Sequence[Run | Folder]], budget: float | None) -> list[Run]:
     flat = [one for item in items for one in ([item] if isinstance(item, Run | str | Path) else item)]
     if not flat:
         raise InputError("No run was given. Name a folder that `interv sweep` wrote.")
@@ -88,7 +93,7 @@ def _runs(items: Iterable[Run | Folder | Sequence[Run | Folder]], budget: float 
     runs = [run if run.results.budget == budget else Run(run.results.stored, budget) for run in given]
     for stored in store.read([Path(item).expanduser() for item in flat if not isinstance(item, Run)]):
         runs.append(Run(stored, budget))
-        if missing := stored.info.get("missing_shards"):
+        if missing := stored.info.missing_shards:
             progress.say(f"Shards not among those read: {', '.join(missing)}. The results are incomplete.")
     return runs
 
@@ -96,9 +101,9 @@ def _runs(items: Iterable[Run | Folder | Sequence[Run | Folder]], budget: float 
 def load(*folders: Folder | Sequence[Folder], budget: float = BUDGET) -> Run:
     """Read one run, from its folder or from the folders of its shards.
 
-    `budget` is the mean coherence that an edit may lose and still count on the leaderboard.
+    A text counts on the leaderboard if its coherence is at most `budget` below the clean model's mean.
     """
-    runs = _runs(folders, budget)
+    runs = open_runs(folders, budget)
     if len(runs) > 1:
         raise InputError(
             f"These folders hold {len(runs)} different runs, not shards of one. Load each alone, or compare "
@@ -125,7 +130,7 @@ def report(
     if formats and export is None:
         raise InputError("Formats apply to exported charts and tables. Add --export FOLDER.")
     wanted = exports.check_formats(formats or exports.DEFAULT_FORMATS)
-    runs = _runs(runs_or_folders, budget)
+    runs = open_runs(runs_or_folders, budget)
     default = runs[0].folder / "report.html" if len(runs) == 1 else Path("comparison.html")
     path = default if out is None else Path(out).expanduser()
     if path.is_dir():

@@ -1,4 +1,4 @@
-"""What a sweep prints when it ends, laid out for 80 columns."""
+"""What `sweep` and `report` print, laid out for 80 columns."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from interv.analysis import wording as say
+from interv.analysis.conditions import BOARD
 from interv_cli.printing import harmless
 
 if TYPE_CHECKING:
@@ -34,60 +35,59 @@ def _table(title: str, headers: list[str], rows: list[list[str]]) -> Table:
     return table
 
 
-def _leaderboard(results: "Results", entries: pl.DataFrame) -> Table:
-    clean, schedule = results.clean, entries["schedule"][0]
-    rows = [
-        {
-            "method": say.unscheduled(row["series"], schedule) + " [control]" * (row["role"] == "control"),
-            "layer": say.number(row["layer"], ".0f"),
-            "success": say.percent(row["success"]) if row["topics_qualified"] else "none",
-            "95%\ninterval": say.interval(row) if row["topics_qualified"] else "–",
-            "coherence": say.number(row["coherence"], ".1f"),
-            "distinct\nbigrams": say.percent(row["distinct_bigrams"]),
-            "as first\nword": say.percent(row["first_word"]),
-            "topics\nqualify": f"{row['topics_qualified']}/{row['topics']}",
-        }
-        for row in entries.to_dicts()
+def _name(results: "Results", row: say.Row, series: str) -> str:
+    """With its layer, unless that is the run's only one."""
+    plain = results.summary["site"].drop_nulls().n_unique() < 2 and row["layer"] == row["last_layer"]
+    site = "" if plain or not row["site"] else f", {row['site']}"
+    return series + site + " [control]" * (row["role"] == "control")
+
+
+def _leaderboard(results: "Results", entries: list[say.Row]) -> Table:
+    headers = [
+        "coherent\nsuccess",
+        "95%\ninterval",
+        "texts",
+        "raw\nsuccess",
+        "successes'\ncoherence",
+        "paper's\nmeasure",
     ]
-    rows.append(
-        {
-            "method": "clean",
-            "success": say.percent(clean["success"]),
-            "coherence": say.number(clean["coherence"], ".1f"),
-            "distinct\nbigrams": say.percent(clean["distinct_bigrams"]),
-        }
-    )
-    # A column that says the same on every row would only squeeze the names.
-    dull = {
-        "layer": results.summary["layer"].drop_nulls().n_unique() < 2,
-        "topics\nqualify": (entries["topics_qualified"] == results.summary["topic"].n_unique()).all(),
-    }
-    headers = [header for header in rows[0] if not dull.get(header)]
-    return _table(say.protocol(schedule), headers[1:], [[row.get(h, "") for h in headers] for row in rows])
-
-
-def _by_strength(results: "Results", points: pl.DataFrame, title: str, measure: str) -> Table:
-    judged = bool(points["coherence"].count())
-    cost = "coherence\nchange" if judged else "distinct\nbigrams"
-    points = results.at_best_layers(points).filter(pl.col("topic").is_null())
-    uneven = points["topics"].n_unique() > 1
-    headers = ["layer", "at", measure, "95%\ninterval", "edit\ndistance", cost, *["topics"] * uneven]
     rows = [
         [
-            row["series"],
-            say.number(row["layer"], ".0f"),
-            say.level(row) or "–",
-            say.percent(row[measure]),
+            _name(results, row, say.unscheduled(row["series"], row["schedule"])),
+            say.percent(row["success"]),
             say.interval(row),
-            say.number(row["edit_distance"] if row["layer"] is not None else None),
-            say.number(row["coherence_change"], "+.1f") if judged else say.percent(row["distinct_bigrams"]),
-            *[str(row["topics"])] * uneven,
+            f"{row['counted']}/{row['texts']}",
+            say.percent(row["raw_success"]),
+            say.number(row["success_coherence"], ".1f"),
+            say.percent(row["paper_success"]),
         ]
-        for row in points.to_dicts()
+        for row in entries
     ]
-    for above, row in reversed(list(zip(rows, rows[1:], strict=False))):
-        if row[:2] == above[:2]:
-            row[:2] = ["", ""]
+    if entries[0]["goal"] == "promote":
+        clean = results.ranking.clean.filter(goal="promote").row(0, named=True)
+        rows.append(["clean", say.percent(clean["coherent_success"]), "", "", say.percent(clean["success"])])
+    table = _table(say.protocol(entries[0]), headers, rows)
+    table.caption, table.caption_justify = _text(say.rule(entries[0]), "none"), "left"
+    return table
+
+
+def _by_dose(results: "Results", points: pl.DataFrame, title: str, measure: str) -> Table:
+    points = results.at_best_layers(points).filter(pl.col("topic").is_null())
+    headers = [measure, "95%\ninterval", "texts", "edit\ndistance", "distinct\nbigrams"]
+    rows = []
+    for entry in points.partition_by("series"):
+        rows.append([_name(results, entry.row(0, named=True), entry["series"][0])])
+        rows += [
+            [
+                f"  {row['doses'] or 'no dose'}",
+                say.percent(row[measure]),
+                say.interval(row),
+                str(row["n"]),
+                say.number(row["edit_distance"] if row["site"] else None),
+                say.percent(row["distinct_bigrams"]),
+            ]
+            for row in entry.to_dicts()
+        ]
     return _table(title, headers, rows)
 
 
@@ -106,21 +106,21 @@ def print_run(run: "Run") -> None:
     results = run.results
     console = Console(highlight=False)
     console.width = min(console.width, 100)
-    board = results.at_best_layers(results.ranking.leaderboard)
-    tables = [_leaderboard(results, entries) for entries in board.partition_by("schedule")]
-    if not tables and results.curves.height:
-        tables.append(_by_strength(results, results.curves, "Success by strength", "success"))
-    if results.suppression.height:
-        tables.append(_by_strength(results, results.suppression, "Suppression", "removed"))
+    ranking = results.ranking
+    tables = [_leaderboard(results, board.to_dicts()) for board in ranking.best_layers.partition_by(BOARD)]
+    if not tables:
+        curves = (
+            (results.curves, "Raw success by dose", "success"),
+            (results.suppression, "Suppression", "removed"),
+        )
+        tables = [_by_dose(results, *curve) for curve in curves if curve[0].height]
     skips = [f"Not run: {sentence}" for sentence in say.skips(results.skipped)]
     if len(skips) > MOST_LINES:
         skips[MOST_LINES - 1 :] = [f"Not run: {len(skips) - MOST_LINES + 1} more, listed in the report."]
     lines = [*_probe_accuracy(results), *skips, *(f"Note: {note}" for note in results.notes)]
-    if results.judge and results.judge["name"] != "builtin":  # the notes name that one
-        lines.insert(0, f"Coherence, from 1 to 10, is judged by {results.judge['name']}.")
-    if (board["topics_qualified"] < board["topics"]).any():
-        lines.insert(0, "A topic qualifies if some strength keeps to the budget. Otherwise it counts as 0%.")
-    if results.summary["layer"].drop_nulls().n_unique() > 1:
+    if results.judge and results.judge.name != "builtin":  # the notes name that one
+        lines.insert(0, f"Coherence, from 1 to 10, is judged by {results.judge.name}.")
+    if results.summary["site"].drop_nulls().n_unique() > 1:
         lines.insert(0, "Each method is shown at its best layer. The report has them all.")
 
     console.print()

@@ -1,87 +1,81 @@
-"""Each measure along a series' strengths, for every topic and (where `topic` is null) for all of them."""
+"""Each measure along an entry's doses, for every topic and (where `topic` is null) for all of them."""
 
 import polars as pl
 
-from interv.analysis.conditions import ABOUT, ENTRY, MEANS, PROMOTING
+from interv.analysis.conditions import ABOUT, DOSES, ENTRY, MEANS, MILD_FIRST
 from interv.analysis.rates import rates
 
-# A point pools topics at one strength. Its α then differs by topic, unless the user gave raw α.
-POINT = [*ENTRY, "strength", "raw_alpha"]
-RAW_ALPHA = pl.when(pl.col("strength").is_null()).then("alpha").alias("raw_alpha")
 
-
-def _points(rows: pl.DataFrame, column: str, means: list[str]) -> pl.DataFrame:
-    rows = rows.with_columns(RAW_ALPHA)
-    about = pl.col("method", "role", "schedule", "condition").first()
-    each = rows.group_by(*POINT, "topic", maintain_order=True).agg(
-        about, pl.col("alpha").first(), pl.col(means).mean(), topics=pl.lit(1, pl.UInt32)
+def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
+    """`column` is the share of texts that reach the goal, coherent or not."""
+    rows = rows.filter(pl.col("achieved").is_not_null(), goal=goal).with_columns(
+        pl.col("achieved").alias(column)
     )
-    pooled = each.group_by(POINT, maintain_order=True).agg(about, pl.col(means).mean(), topics=pl.len())
-    parts = [
-        table.join(rates(rows, by, column), on=by, nulls_equal=True, maintain_order="left")
-        for table, by in ((pooled.with_columns(alpha="raw_alpha"), POINT), (each, [*POINT, "topic"]))
-    ]
-    return (
-        pl.concat(parts, how="diagonal")
-        .sort(
-            pl.col("condition").min().over(ENTRY),
-            "topic",
-            pl.col("strength").is_null(),
-            pl.coalesce("strength", "alpha").abs(),
+    pooled, each = (
+        rows.group_by(by)
+        .agg(
+            pl.col(name for name in ABOUT if name not in by).first(),
+            pl.col(MEANS).mean(),
+            *(
+                pl.when(one.n_unique() == 1).then(one.first())
+                for one in map(pl.col, ("strength", "alpha", "template"))
+            ),
+            *(order.mean().alias(f"order {place}") for place, order in enumerate(MILD_FIRST)),
+            pl.col("condition").min(),
+            doses=DOSES,
+            n=pl.len(),
+            prompts=pl.col("turn").n_unique(),
+            topics=pl.col("topic").n_unique(),
         )
-        .select(*ABOUT, "topic", "strength", "alpha", column, "low", "high", *means, "n", "prompts", "topics")
+        .join(rates(rows, by, column), on=by, nulls_equal=True)
+        for by in ([*ENTRY, "dose"], [*ENTRY, "dose", "topic"])
+    )
+    doses = ["dose", "doses", "strength", "alpha", "template"]
+    return (
+        pl.concat([pooled, each], how="diagonal")
+        .sort(pl.col("condition").min().over(ENTRY), "topic", "order 0", "order 1", "condition")
+        .select(*ABOUT, "topic", *doses, column, "low", "high", *MEANS, "n", "prompts", "topics")
     )
 
 
 def curves(rows: pl.DataFrame) -> pl.DataFrame:
     """The data of the paper's Figures 2, 3, 4, 8, 10 and 11.
 
-    `pareto` marks the edits that no other beats on both success and coherence, for a topic and schedule.
+    `pareto` marks the points, controls aside, that no other beats on both success and coherence, for a topic
+    and schedule.
     """
-    points = _points(rows.filter(PROMOTING), "success", MEANS).with_row_index()
+    found = points(rows, "promote", "success").with_row_index()
     rivals = ["topic", "schedule"]
     front = (
-        points.filter(pl.col("coherence").is_not_null(), role="method")
-        .filter(pl.col("topics") == pl.col("topics").max().over(rivals))
+        found.filter(pl.col("coherence").is_not_null(), pl.col("role") != "control")
+        .filter(pl.col("n") == pl.col("n").max().over(rivals))
         .sort("success", "coherence", descending=True, maintain_order=True)
         .filter(pl.col("coherence") > pl.col("coherence").cum_max().shift(fill_value=0).over(rivals))
     )
-    return points.with_columns(pareto=pl.col("index").is_in(front["index"].implode())).drop("index")
+    return found.with_columns(pareto=pl.col("index").is_in(front["index"].implode())).drop("index")
 
 
-def layers(points: pl.DataFrame) -> pl.DataFrame:
-    """Figure 9: each series across layers, at the middle of the strengths that most of its layers have."""
-    points = points.filter(pl.col("layer").is_not_null()).with_columns(RAW_ALPHA)
-    level = ["series", "strength", "raw_alpha"]
+def layers(curves: pl.DataFrame) -> pl.DataFrame:
+    """Figure 9: each series across single layers, at the middle of the doses that most of its layers have."""
+    curves = curves.filter(pl.col("layer") == pl.col("last_layer"))
     middle = (
-        points.group_by(level)
+        curves.group_by("series", "dose", maintain_order=True)
         .agg(layers=pl.col("layer").n_unique())
         .filter(pl.col("layers") > 1, pl.col("layers") == pl.col("layers").max().over("series"))
-        .sort(level)
         .filter((pl.int_range(pl.len()) == pl.len() // 2).over("series"))
     )
-    found = points.join(middle, on=level, how="semi", nulls_equal=True, maintain_order="left")
-    return found.drop("raw_alpha", "pareto")
+    return curves.join(middle, on=["series", "dose"], how="semi", maintain_order="left").drop("pareto")
 
 
 def reconstruction(rows: pl.DataFrame) -> pl.DataFrame:
     """Table 2 and Figure 7: what encoding and decoding cost with no edit."""
     return (
         rows.filter(kind="no edit", inviting=False)
-        .group_by(ABOUT, maintain_order=True)
+        .sort("condition")
+        .group_by(ABOUT[1:], maintain_order=True)
         .agg(
             pl.col("edit_distance").mean().alias("error"),
             pl.col("coherence", "coherence_change", "perplexity").mean(),
-            prompts=pl.col("prompt").n_unique(),
+            prompts=pl.col("turn").n_unique(),
         )
     )
-
-
-def suppression(rows: pl.DataFrame) -> pl.DataFrame:
-    """`removed`: of the prompts whose clean text has the topic, the share whose edited text doesn't."""
-    same = ["topic", "prompt", "sample", "inviting"]
-    invited = rows.filter(kind="suppression").join(
-        rows.filter(kind="clean", success=True), on=same, how="semi", maintain_order="left"
-    )
-    means = ["edit_distance", "coherence", "coherence_change", "distinct_bigrams"]
-    return _points(invited.with_columns(removed=~pl.col("success")), "removed", means)

@@ -1,239 +1,218 @@
-"""The leaderboard: success within a coherence budget, and paired differences between its entries."""
+"""The leaderboard: each entry's share of coherent successes, and paired differences between entries."""
 
-from collections import Counter
 from functools import cached_property
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from interv.analysis import selection
-from interv.analysis.conditions import ABOUT, ENTRY, PAPER, PROMOTING, label
-from interv.analysis.rates import Z, wilson
-from interv.errors import InputError
+from interv.analysis.conditions import ABOUT, BOARD, DOSES, ENTRY, PAPER
+from interv.analysis.counting import BUDGET, LOWEST_FLOOR
+from interv.analysis.rates import Estimate
 
-BUDGET = 1.0
-FEW_PROMPTS = 10
-AT_CHOICE = ["strength", "alpha", "edit_distance", "coherence", "coherence_change", "distinct_bigrams"]
+FEW_PROMPTS = 10  # too few to show how far a prompt's texts go together
+NEAR = 1.0  # points either side of the floor, in which the successes show how much its error matters
 
-Entry = tuple[str, int | None]
-_ENTRY = {"series": pl.String, "layer": pl.Int64}
+Entry = tuple[str, str, str | None]  # conditions.ENTRY
+Pair = tuple[Entry, Entry]
 _INTERVAL = {"low": pl.Float64, "high": pl.Float64}
-_ESTIMATE = {"success": pl.Float64, **_INTERVAL, "topics": pl.Int64, "topics_qualified": pl.Int64}
-_DIFFERENCE = {
-    "schedule": pl.String,
-    **_ENTRY,
-    "other": pl.String,
-    "other_layer": pl.Int64,
+_DIFFERENCE = dict.fromkeys([*BOARD, "series", "site", "other", "other_site"], pl.String) | {
     "difference": pl.Float64,
     **_INTERVAL,
     "within_noise": pl.Boolean,
     "topics": pl.Int64,
-    "same_topics": pl.Boolean,
+    "prompts": pl.Int64,
+    "same_prompts": pl.Boolean,
 }
 
 
-def check_budget(budget: float) -> None:
-    if not 0 <= budget < float("inf"):
-        raise InputError(f"--budget can't be {budget}. Give the coherence that may be lost, such as 1.")
-
-
-def leaderboard(generations: pl.DataFrame, budget: float = BUDGET, seed: int = 0) -> pl.DataFrame:
-    """Each series and layer's held-out success at a mean coherence at most `budget` below clean.
-
-    `generations` are one model's rows, the clean ones included. Unjudged rows give an empty table.
-    """
-    return Ranking(label(generations), budget, seed).leaderboard
-
-
-def differences(generations: pl.DataFrame, budget: float = BUDGET, seed: int = 0) -> pl.DataFrame:
-    """Paired differences between the leaderboard's entries that share a schedule, on their common topics."""
-    return Ranking(label(generations), budget, seed).differences
-
-
 class Ranking:
-    """One bootstrap over labelled rows. Every entry sees the same draws, which is what pairs them."""
+    """`rows` are labelled. A cell is a topic and a prompt, and an entry counts one dose's text in each."""
 
-    def __init__(self, rows: pl.DataFrame, budget: float = BUDGET, seed: int = 0) -> None:
-        check_budget(budget)
-        rows = rows.filter(PROMOTING)
-        # A ladder that no judge has reached yet is unknown, which is not the same as failing to qualify.
-        judged = pl.col("prompt").filter(pl.col("coherence_change").is_not_null()).n_unique()
-        rows = rows.filter(judged.over(*ENTRY, "topic") >= 2)
-        self.rows = rows.with_columns(place=pl.col("prompt").rank("dense").cast(pl.Int64) - 1)
-        self.draws: dict[Entry, dict[str, np.ndarray]] = {}
-        self.prompts: dict[tuple[Entry, str], int] = {}
-        self.qualified: set[tuple[Entry, str]] = set()
-        self.schedules = {(s, layer): on for s, layer, on in rows.select(*ENTRY, "schedule").unique().rows()}
-        self.picks: list[tuple[int, int, float]] = []  # condition, half, weight
-        self.half_of = np.zeros(rows["prompt"].n_unique(), dtype=np.int64)
-        if not rows.is_empty():
-            self._fit(budget, seed)
-
-    def _fit(self, budget: float, seed: int) -> None:
-        rows, prompts = self.rows, len(self.half_of)
-        # Sums over samples, in the order of selection.Ladder.
-        cells = rows.group_by("condition", "place").agg(
-            pl.col(*ENTRY, "topic").first(),
-            hits=pl.col("success").sum(),
-            rows=pl.col("success").count(),
-            change=pl.col("coherence_change").sum(),
-            scored=pl.col("coherence_change").count(),
-        )
-        halves = selection.split(prompts, seed)
-        self.half_of[halves[1].prompts] = 1
-        for key, cell in cells.sort("condition").group_by(*ENTRY, "topic", maintain_order=True):
-            entry, topic = (key[0], key[1]), key[2]
-            conditions, column = np.unique(cell["condition"].to_numpy(), return_inverse=True)
-            sums = np.zeros((4, prompts, len(conditions)))
-            sums[:, cell["place"].to_numpy(), column] = cell.select(selection.Ladder._fields).to_numpy().T
-            ladder = selection.Ladder(*sums)
-            if not all(ladder.scored[half.prompts].any() for half in halves):
-                continue
-            held_out, weights = selection.cross_fit(ladder, halves, budget)
-            self.draws.setdefault(entry, {})[topic] = held_out
-            self.prompts[entry, topic] = cell["place"].n_unique()
-            if weights.any():
-                self.qualified.add((entry, topic))
-            self.picks += [(int(conditions[c]), int(h), weights[h, c]) for h, c in np.argwhere(weights)]
-
-    def _mean(self, entry: Entry, topics: list[str]) -> np.ndarray:
-        return np.mean([self.draws[entry][topic] for topic in topics], axis=0)
-
-    def _size(self, entry: Entry, topics: list[str]) -> int:
-        """The most independent observations that an interval may claim."""
-        counts = [self.prompts[entry, topic] for topic in topics]
-        return sum(counts) if min(counts) >= FEW_PROMPTS else min(counts)
-
-    def _estimate(self, entry: Entry, topics: list[str]) -> tuple[Any, ...]:
-        value, low, high = selection.interval(self._mean(entry, topics))
-        # A bootstrap of 24 successes in 24 has no spread, so the interval is never narrower than Wilson's.
-        least, most = wilson(value, self._size(entry, topics))
-        qualified = sum((entry, topic) in self.qualified for topic in topics)
-        return value, max(min(low, least, value), 0), min(max(high, most, value), 1), len(topics), qualified
-
-    def _difference(self, first: Entry, second: Entry, topics: list[str]) -> tuple[float, float, float]:
-        value, low, high = selection.interval(self._mean(first, topics) - self._mean(second, topics))
-        # The score interval's reach when all pairs agree, where the bootstrap has no spread.
-        unseen = Z**2 / (min(self._size(first, topics), self._size(second, topics)) + Z**2)
-        low, high = min(low, value - unseen * (1 + value)), max(high, value + unseen * (1 - value))
-        return value, max(low, -1), min(high, 1)
+    def __init__(self, rows: pl.DataFrame, budget: float = BUDGET) -> None:
+        self.rows, self.budget = rows, budget
+        cell = ["topic", "turn", "inviting"]
+        self.chosen = _chosen(rows).with_columns(cell=pl.struct(cell).rank("dense") - 1)
+        self.cells = self.chosen.select("cell", *cell).unique("cell").sort("cell")
+        near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
+        self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
+        self.boards: dict[Entry, tuple[str, str]] = {}
+        for (goal, series, site), own in self.chosen.group_by(ENTRY, maintain_order=True):
+            parts = own.select(pl.lit(1), "coherent_success", "hindsight", near).cast(pl.Float64)
+            sums = [np.bincount(own["cell"], part, self.cells.height) for part in parts]
+            self.sums[goal, series, site] = np.array(sums)
+            self.boards[goal, series, site] = goal, own["schedule"][0]
 
     @cached_property
-    def chosen(self) -> pl.DataFrame:
-        """The held-out rows at the chosen strengths, each with the `weight` that it has in its topic."""
-        schema = {"condition": pl.UInt32, "half": pl.Int64, "weight": pl.Float64}
-        rows = self.rows.with_columns(half=self.half_of[self.rows["place"].to_numpy()])
-        return rows.join(
-            pl.DataFrame(self.picks, schema=schema, orient="row"),
-            on=["condition", "half"],
-            maintain_order="left",
-        ).with_columns(pl.col("weight") / pl.len().over("condition", "half"))
+    def _floor_errors(self) -> np.ndarray:
+        """Each prompt's part in the error of the ordinary prompts' floor, and of the inviting ones'."""
+        clean = pl.col("clean_coherence")
+        prompts = self.rows.lazy().filter(pl.col("floor") > LOWEST_FLOOR, clean.is_not_null(), kind="clean")
+        error = ((clean - clean.mean()) / pl.len()).over("inviting")
+        parts = prompts.unique(["inviting", "turn"]).select(pl.col("inviting").cast(int), "turn", error)
+        inviting, turn, part = (column.to_numpy() for column in parts.collect())
+        errors = np.zeros((2, self.rows["turn"].n_unique()))
+        errors[inviting, turn] = part
+        return errors
 
-    def _at_choice(self, estimates: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-        weight, first = pl.col("weight"), pl.col("first_hit")
+    def _estimate(self, entry: Entry, cells: np.ndarray) -> Estimate:
+        texts, counted, hindsight, near = self.sums[entry][:, cells]
+        turn, total, floors = self.cells["turn"].to_numpy()[cells], texts.sum(), self._floor_errors
+        value, prompts = counted.sum() / total, np.count_nonzero(np.bincount(turn))
+        errors = np.bincount(turn, counted - value * texts, floors.shape[1])
+        errors -= np.bincount(self.cells["inviting"].to_numpy()[cells], near / (2 * NEAR), 2) @ floors
+        errors *= (prompts / max(prompts - 3, 1)) ** 0.5 / total  # about what Student's t would allow
+        most = (int(total), len(turn)) if prompts >= FEW_PROMPTS else (prompts, prompts)
+        return Estimate(value, errors, *most, max(hindsight.sum() / total - value, 0) / 2)
 
-        def mean(value: pl.Expr) -> pl.Expr:
-            return ((value * weight).sum() / weight.filter(value.is_not_null()).sum()).fill_nan(None)
-
-        found = self.chosen.drop_nulls("first_hit").sort("first_hit", maintain_order=True)
-        hits = found.group_by(by).agg(
-            first_hit=first.filter(weight.cum_sum() >= weight.sum() / 2 - selection.ROUNDING).first(),
-            first_word=mean(first == 0),
-        )
-        means = self.chosen.group_by(by).agg(mean(pl.col(column)).alias(column) for column in AT_CHOICE)
-        about = self.rows.group_by(by).agg(
-            pl.col("method", "role", "schedule", "model").first(),
-            pl.col("judge").drop_nulls().first(),
-            prompts=pl.col("prompt").n_unique(),
-        )
-        for more in (means, hits, about):
-            estimates = estimates.join(more, on=by, how="left", nulls_equal=True, maintain_order="left")
-        return estimates.select(*ABOUT, pl.exclude(ABOUT))
-
-    @cached_property
-    def choices(self) -> pl.DataFrame:
-        """The leaderboard for each topic, with the strength and α that the two halves chose on average."""
-        found = [
-            (*entry, topic, *self._estimate(entry, [topic]))
-            for entry in self.ranked
-            for topic in self.draws[entry]
-        ]
-        table = pl.DataFrame(found, schema={**_ENTRY, "topic": pl.String, **_ESTIMATE}, orient="row")
-        table = table.with_columns(pl.col("topics_qualified") > 0).rename({"topics_qualified": "qualifies"})
-        return self._at_choice(table.drop("topics"), [*ENTRY, "topic"])
-
-    def _common(self, first: Entry, second: Entry) -> list[str]:
-        if self.schedules[first] != self.schedules[second]:
-            return []
-        return [topic for topic in self.draws[first] if topic in self.draws[second]]
+    def _shared(self, *entries: Entry) -> np.ndarray:
+        return np.logical_and.reduce([self.sums[entry][0] > 0 for entry in entries])
 
     @cached_property
     def ranked(self) -> list[Entry]:
-        """By wins on common topics, so that skipping the hard topics earns no place.
+        """The fullest entries by their rate. Any other goes below as many as beat it on the cells that they
+        share, so that skipping the hard topics or prompts earns no place."""
 
-        When all entries cover the same topics, this is the order of their success rates.
-        """
-        observed = {entry: {t: d[0] for t, d in topics.items()} for entry, topics in self.draws.items()}
-        wins: Counter[Entry] = Counter()
-        for first, second in combinations(self.draws, 2):
-            lead = sum(observed[first][t] - observed[second][t] for t in self._common(first, second))
-            wins[first] += int(np.sign(round(lead, 9)))
-            wins[second] -= int(np.sign(round(lead, 9)))
+        def beats(first: Entry, second: Entry) -> bool:
+            a, b = (self.sums[entry][:2] @ self._shared(first, second) for entry in (first, second))
+            return a[1] * b[0] >= b[1] * a[0]
 
-        def order(entry: Entry) -> tuple[Any, ...]:
-            schedule, rates = self.schedules[entry], observed[entry]
-            qualifies = any((entry, topic) in self.qualified for topic in rates)
-            mean = round(sum(rates.values()) / len(rates), 9)
-            return schedule != PAPER, schedule, not qualifies, -wins[entry], -mean
+        boards: dict[tuple[str, str], list[Entry]] = {}
+        for entry in sorted(self.sums, key=lambda entry: -self._shared(entry).sum()):
+            board = boards.setdefault(self.boards[entry], [])
+            board.insert(sum(beats(other, entry) for other in board), entry)
+        order = sorted(boards, key=lambda board: (board[0], board[1] != PAPER, board[1]))
+        return [entry for board in order for entry in boards[board]]
 
-        return sorted(self.draws, key=order)
+    def _table(self, by: list[str], estimates: dict[tuple[str | None, ...], Estimate]) -> pl.DataFrame:
+        achieved, coherence = pl.col("achieved"), pl.col("coherence")
+        figures = self.chosen.join(self._paper, on="ladder").group_by(by)
+        figures = figures.agg(
+            pl.col(name for name in [*ABOUT, "model"] if name not in by).first(),
+            counted=pl.col("coherent_success").sum(),
+            texts=pl.len(),
+            raw_success=achieved.mean(),
+            success_coherence=coherence.filter(achieved).mean(),
+            paper_success=pl.col("paper_success").mean().round(12),
+            floor=pl.col("floor").max(),
+            doses=DOSES,
+            strength=pl.col("strength").quantile(0.5, "lower"),
+            # An α solved from a strength is on another scale for every topic.
+            alpha=pl.col("alpha")
+            .filter(pl.col("strength").is_null() | ("topic" in by))
+            .quantile(0.5, "lower"),
+            **{name: pl.col(name).mean() for name in ("coherence", "edit_distance", "distinct_bigrams")},
+            first_hit=pl.col("first_hit").median(),
+            first_word=(pl.col("first_hit") == 0).mean(),
+            topics=pl.col("topic").n_unique(),
+            prompts=pl.col("turn").n_unique(),
+            judge=pl.col("judge").drop_nulls().first(),
+        )
+        found = [(*key, *estimate.interval()) for key, estimate in estimates.items()]
+        schema = dict.fromkeys(by, pl.String) | {"success": pl.Float64, **_INTERVAL}
+        table = pl.DataFrame(found, schema=schema, orient="row")
+        table = table.join(figures, on=by, nulls_equal=True, maintain_order="left")
+        clean = self.clean.select("goal", "clean_coherent")
+        return table.join(clean, on="goal", maintain_order="left").select(*ABOUT, pl.exclude(ABOUT))
+
+    @cached_property
+    def _paper(self) -> pl.DataFrame:
+        """The paper's measure: a ladder's highest success where mean coherence is within the budget."""
+        rows = self.rows.lazy().drop_nulls("achieved")
+        doses = rows.group_by("ladder", "condition").agg(pl.col("achieved", "coherence_change").mean())
+        within = pl.col("achieved").filter(pl.col("coherence_change").round(9) >= -self.budget)
+        return doses.group_by("ladder").agg(paper_success=within.max().fill_null(0)).collect()
+
+    @cached_property
+    def clean(self) -> pl.DataFrame:
+        """For each goal, the clean texts that set its floor. Each prompt weighs the same."""
+        measures = pl.col("coherence", "coherent", "success", "coherent_success", "distinct_bigrams", "floor")
+        prompts = self.rows.lazy().filter(kind="clean").group_by("inviting", "turn").agg(measures.mean())
+        means = self.chosen.lazy().select("goal", "inviting").unique().join(prompts, on="inviting")
+        return means.group_by("goal").agg(measures.mean()).rename({"coherent": "clean_coherent"}).collect()
 
     @cached_property
     def leaderboard(self) -> pl.DataFrame:
-        found = [(*entry, *self._estimate(entry, list(self.draws[entry]))) for entry in self.ranked]
-        table = self._at_choice(pl.DataFrame(found, schema={**_ENTRY, **_ESTIMATE}, orient="row"), ENTRY)
-        # An α solved from a strength is on another scale for every topic, so its mean would say nothing.
-        table = table.with_columns(pl.when(pl.col("strength").is_null()).then("alpha"))
-        return table.select(pl.int_range(1, pl.len() + 1).over("schedule").alias("rank"), pl.all())
+        table = self._table(
+            ENTRY, {entry: self._estimate(entry, self._shared(entry)) for entry in self.ranked}
+        )
+        return table.select(pl.int_range(1, pl.len() + 1).over(BOARD).alias("rank"), pl.all())
 
-    def compare(self, pairs: list[tuple[Entry, Entry]]) -> pl.DataFrame:
-        """First minus second, for those of the pairs that share a schedule and a topic."""
+    @cached_property
+    def topics(self) -> pl.DataFrame:
+        """The leaderboard for each topic."""
+        topics = {topic: (self.cells["topic"] == topic).to_numpy() for topic in self.cells["topic"].unique()}
+        cells = {(e, topic): self._shared(e) & topics[topic] for e in self.ranked for topic in sorted(topics)}
+        found = {(*e, topic): self._estimate(e, own) for (e, topic), own in cells.items() if own.any()}
+        return self._table([*ENTRY, "topic"], found).drop("topics")
+
+    @cached_property
+    def counted(self) -> pl.DataFrame:
+        """The texts behind the leaderboard. An entry's success is the share of its own that `counts`."""
+        why = pl.coalesce(
+            pl.when("coherent_success").then(pl.lit("coherent success")),
+            pl.when(achieved=False, goal="suppress").then(pl.lit("topic remains")),
+            pl.when(achieved=False).then(pl.lit("no topic")),
+            pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
+            pl.lit("below the floor"),
+        )
+        text = ["prompt_id", "prompt", "sample", "text", "success", "first_hit", "coherence", "floor"]
+        dose = ["topic", "condition", "strength", "alpha", "template"]
+        return self.chosen.select(*ABOUT, *dose, "turn", *text, counts="coherent_success", why=why)
+
+    def compare(self, pairs: list[Pair]) -> pl.DataFrame:
+        """First minus second, on the cells that both have. A pair needs some, and one goal and schedule."""
         found = []
         for first, second in pairs:
-            if topics := self._common(first, second):
-                value, low, high = self._difference(first, second, topics)
-                same = self.draws[first].keys() == self.draws[second].keys()
-                verdict = (bool(low <= 0 <= high), len(topics), same)
-                found.append((self.schedules[first], *first, *second, value, low, high, *verdict))
+            if self.boards[first] == self.boards[second] and (cells := self._shared(first, second)).any():
+                gap = self._estimate(first, cells).minus(self._estimate(second, cells))
+                shared = [self.cells[name].filter(cells).n_unique() for name in ("topic", "turn")]
+                same = bool((self._shared(first) == self._shared(second)).all())
+                verdict = bool(gap.low <= 0 <= gap.high), *shared, same
+                found.append((*self.boards[first], *first[1:], *second[1:], *gap, *verdict))
         return pl.DataFrame(found, schema=_DIFFERENCE, orient="row")
 
     @cached_property
-    def best_layers(self) -> list[Entry]:
+    def best_layers(self) -> pl.DataFrame:
         """Each series at its highest-ranked layer."""
-        best: dict[str, Entry] = {}
-        for entry in self.ranked:
-            best.setdefault(entry[0], entry)
-        return list(best.values())
+        return self.leaderboard.unique(["goal", "series"], keep="first", maintain_order=True)
+
+    def _best(self, *roles: str) -> list[Entry]:
+        return self.best_layers.filter(pl.col("role").is_in(roles)).select(ENTRY).rows()
 
     @cached_property
     def differences(self) -> pl.DataFrame:
         """Pairs at the same layer, and every entry against each series' best layer."""
-        best = set(self.best_layers)
-        pairs = combinations(self.ranked, 2)
-        return self.compare([(a, b) for a, b in pairs if a[1] == b[1] or a in best or b in best])
-
-    def _in_role(self, *wanted: str) -> list[Entry]:
-        roles = dict(self.rows.select("series", "role").unique().rows())
-        return [entry for entry in self.best_layers if roles[entry[0]] in wanted]
+        best, pairs = set(self._best("method", "baseline", "control")), combinations(self.ranked, 2)
+        return self.compare([(a, b) for a, b in pairs if a[2] == b[2] or a in best or b in best])
 
     @cached_property
     def between_methods(self) -> pl.DataFrame:
         """Every pair of methods (prompting among them), each at its best layer."""
-        return self.compare(list(combinations(self._in_role("method", "baseline"), 2)))
+        return self.compare(list(combinations(self._best("method", "baseline"), 2)))
 
     @cached_property
     def controls(self) -> pl.DataFrame:
-        """Each method at its best layer, minus each control at its own, under the same schedule."""
-        return self.compare(list(product(self._in_role("method"), self._in_role("control"))))
+        """Each method at its best layer, minus each control at its own."""
+        return self.compare(list(product(self._best("method"), self._best("control"))))
+
+
+def _chosen(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each prompt's rows at the dose that other prompts chose, with its rate at the best in `hindsight`."""
+    verdicts = ["coherent_success", "achieved", "coherent"]
+    tried = rows.with_row_index().lazy().drop_nulls(["goal", *verdicts])
+    hindsight = np.full(rows.height, np.nan)
+    for ladder in (
+        tried.select("index", "ladder", "turn", "condition", *verdicts).collect().partition_by("ladder")
+    ):
+        prompt, dose = (np.unique(ladder[name], return_inverse=True)[1] for name in ("turn", "condition"))
+        if dose.any() and not prompt.any():
+            continue  # no other prompt could choose
+        sums = np.zeros((4, prompt.max() + 1, dose.max() + 1), np.int32)
+        np.add.at(sums, (slice(None), prompt, dose), ladder.select(pl.lit(True), *verdicts).to_numpy().T)
+        chosen, best = (doses[prompt] for doses in selection.choose(sums))
+        rate = sums[1, prompt, best] / sums[0, prompt, best]
+        hindsight[ladder["index"]] = np.where(dose == chosen, rate, np.nan)
+    places = np.flatnonzero(~np.isnan(hindsight))
+    return rows[places].with_columns(hindsight=hindsight[places]).sort("ladder", "turn", "sample")

@@ -1,8 +1,9 @@
-"""A rate and its 95% interval, when rows that share a prompt are not independent."""
+"""Rates and their 95% intervals, when rows that share a prompt are not independent."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from interv.errors import InputError
@@ -23,35 +24,55 @@ def wilson(p: Any, n: Any) -> tuple[Any, Any]:
 
 
 def rates(rows: pl.DataFrame, by: Sequence[str], column: str = "success") -> pl.DataFrame:
-    """For each group: the share of rows where `column` is true, with topics weighing equally.
+    """For each group: the share of rows where `column` is true.
 
     The interval is Wilson's, at the sample size that the prompt-clustered variance implies. Unlike a
     bootstrap's, it doesn't shrink to a point when every row agrees.
     """
-    hit, topic = pl.col(column).cast(pl.Float64), [*by, "topic"]
-    clusters = (
-        rows.select(*dict.fromkeys([*topic, "prompt", column]))
+    hits, n = pl.col("hits"), pl.col("n")
+    p = hits.sum() / n.sum()
+    variance = ((hits - p * n) ** 2).sum() / n.sum().cast(pl.Float64) ** 2 * pl.len() / (pl.len() - 1).clip(1)
+    size = pl.min_horizontal(p * (1 - p) / variance, n.sum())
+    low, high = wilson(p, pl.when(variance > 1e-15).then(size).otherwise(pl.col("topics").sum()))
+    return (
+        rows.lazy()
         .drop_nulls(column)
-        .with_columns(weight=1 / pl.len().over(topic) / pl.col("topic").n_unique().over(by))
-        .with_columns(part=pl.col("weight") * hit, residual=pl.col("weight") * (hit - hit.mean().over(topic)))
-        .group_by(*by, "prompt", maintain_order=True)
-        .agg(pl.col("part", "residual").sum(), n=pl.len(), cells=pl.col("topic").n_unique())
+        .group_by(*by, "prompt_id")
+        .agg(hits=pl.col(column).sum(), n=pl.len(), topics=pl.col("topic").n_unique())
+        .group_by(by)
+        .agg(p.alias(column), low=low, high=high)
+        .with_columns(pl.col("low").clip(0, column), pl.col("high").clip(column, 1))
+        .collect()
     )
-    groups = clusters.group_by(by, maintain_order=True).agg(
-        pl.col("n", "cells").sum(),
-        pl.col("part").sum().round(12).alias(column),
-        prompts=pl.len(),
-        variance=(pl.col("residual") ** 2).sum() * pl.len() / (pl.len() - 1).clip(1),
-    )
-    p, variance = pl.col(column), pl.col("variance")
-    size = pl.when(variance > 1e-15).then(pl.min_horizontal(p * (1 - p) / variance, "n")).otherwise("cells")
-    low, high = wilson(p, size.cast(pl.Float64))
-    return groups.select(*by, "n", "prompts", column, low=low.clip(0, p), high=high.clip(p, 1))
 
 
 def rate(generations: pl.DataFrame, column: str = "success") -> Rate:
-    """The rate over all of these rows, which need `topic`, `prompt` and `column`."""
+    """The rate over all of these rows, which need `topic`, `prompt_id` and `column`."""
     found = rates(generations.with_columns(everything=0), ["everything"], column)
     if found.is_empty():
         raise InputError(f"There are no rows with a value for {column!r}. Check the filter that chose them.")
     return Rate(*found.select(column, "low", "high").row(0))
+
+
+class Estimate(NamedTuple):
+    """A rate at doses that were chosen on other prompts."""
+
+    value: float
+    errors: np.ndarray  # each prompt's part in the error. Subtracting two estimates' parts pairs them.
+    texts: int
+    independent: int  # the observations to claim when they all agree
+    # A chosen dose falls short of the best one by about as much as hindsight flatters it: half of the gap.
+    shortfall: float
+
+    def interval(self) -> Rate:
+        p, variance = self.value, float(self.errors @ self.errors)
+        size = min(p * (1 - p) / variance, self.texts) if p * (1 - p) * variance > 1e-15 else self.independent
+        return Rate(
+            p, min(max(wilson(p, size)[0], 0), p), min(max(wilson(p + self.shortfall, size)[1], p), 1)
+        )
+
+    def minus(self, other: "Estimate") -> Rate:
+        value, errors = self.value - other.value, self.errors - other.errors
+        # One imagined disagreement each way keeps the interval open (after Bonett and Price, 2012).
+        spread = Z * float(errors @ errors + 2 / self.independent**2) ** 0.5
+        return Rate(value, max(value - spread - other.shortfall, -1), min(value + spread + self.shortfall, 1))

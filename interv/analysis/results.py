@@ -1,14 +1,15 @@
 """Every table of one run, each worked out when it is first asked for."""
 
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
-from interv.analysis import curves, wording
-from interv.analysis.conditions import CLEAN, ENTRY, MEANS, label, summarise
+from interv.analysis import curves, finding
+from interv.analysis.conditions import CLEAN, ENTRY, MEANS, summarise
+from interv.analysis.counting import BUDGET, check_budget, label
 from interv.analysis.examples import examples
-from interv.analysis.ranking import BUDGET, Ranking, check_budget
+from interv.analysis.notes import notes
+from interv.analysis.ranking import Ranking
 from interv.analysis.similarity import similarity
 from interv.store.schema import Stored
 
@@ -19,18 +20,15 @@ class Results:
     def __init__(self, stored: Stored, budget: float = BUDGET) -> None:
         check_budget(budget)
         self.stored, self.info, self.budget = stored, stored.info, budget
-        self.model: str = self.info["model"]["name"]
-        self.judge: dict[str, Any] | None = self.info["judge"]
+        self.model, self.judge = self.info.model.name, self.info.judge
 
     @property
     def incomplete(self) -> bool:
-        return bool(
-            self.stored.generations.height < self.info["planned_rows"] or self.info.get("missing_shards")
-        )
+        return self.stored.generations.height < self.info.planned_rows or bool(self.info.missing_shards)
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return label(self.stored.generations)
+        return label(self.stored.generations, self.budget, self.info)
 
     @cached_property
     def summary(self) -> pl.DataFrame:
@@ -46,25 +44,31 @@ class Results:
 
     @cached_property
     def suppression(self) -> pl.DataFrame:
-        return curves.suppression(self.rows)
+        return curves.points(self.rows, "suppress", "removed")
 
     @cached_property
     def clean(self) -> dict[str, float | None]:
         """The unedited model's means on the ordinary prompts."""
-        return self.summary.filter(CLEAN).select(pl.col("success", *MEANS).mean()).row(0, named=True)
+        means = pl.col("success", *MEANS).mean()
+        return (
+            self.rows.lazy()
+            .filter(CLEAN)
+            .group_by("turn")
+            .agg(means)
+            .select(means)
+            .collect()
+            .row(0, named=True)
+        )
 
     @cached_property
     def best_layers(self) -> pl.DataFrame:
         """The layer at which each series is shown first: the highest-ranked, or else the most successful."""
-        candidates = [
-            self.ranking.leaderboard,
-            self.curves.filter(pl.col("topic").is_null()).sort(
-                "success", descending=True, maintain_order=True
-            ),
-            self.suppression.filter(pl.col("topic").is_null()).sort("removed", "layer", descending=True),
+        candidates = [self.ranking.leaderboard] + [
+            points.filter(pl.col("topic").is_null()).sort(rate, descending=True, maintain_order=True)
+            for points, rate in ((self.curves, "success"), (self.suppression, "removed"))
         ]
         found = pl.concat(table.select(ENTRY) for table in candidates)
-        return found.unique("series", keep="first", maintain_order=True)
+        return found.unique(["goal", "series"], keep="first", maintain_order=True)
 
     def at_best_layers(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.join(self.best_layers, on=ENTRY, how="semi", nulls_equal=True, maintain_order="left")
@@ -72,7 +76,7 @@ class Results:
     @cached_property
     def fits(self) -> pl.DataFrame:
         """What was fitted for each method, topic and layer, with its evidence, such as a probe's accuracy."""
-        fits = self.info["fits"]
+        fits = [fit.model_dump() for fit in self.info.fits]
         table = pl.DataFrame(fits, schema={**_SITE, "artifact": pl.String, "feature": pl.Int64})
         evidence = [
             {key: value for key, value in fit["evidence"].items() if isinstance(value, int | float | str)}
@@ -85,9 +89,8 @@ class Results:
 
     @cached_property
     def skipped(self) -> pl.DataFrame:
-        return pl.DataFrame(
-            self.info["skipped"], schema={**_SITE, "strength": pl.Float64, "reason": pl.String}
-        )
+        skips = [skip.model_dump() for skip in self.info.skipped]
+        return pl.DataFrame(skips, schema={**_SITE, "strength": pl.Float64, "reason": pl.String})
 
     @cached_property
     def tables(self) -> dict[str, pl.DataFrame]:
@@ -96,10 +99,11 @@ class Results:
             "leaderboard": self.ranking.leaderboard,
             "differences": self.ranking.differences,
             "controls": self.ranking.controls,
-            "topics": self.ranking.choices,
+            "topics": self.ranking.topics,
+            "counted": self.ranking.counted,
             "curves": self.curves,
             "layers": curves.layers(self.curves),
-            "examples": examples(self.rows, self.summary, self.budget),
+            "examples": examples(self.rows, self.summary),
             "similarity": similarity(self.stored.directions, self.summary),
             "reconstruction": curves.reconstruction(self.rows),
             "suppression": self.suppression,
@@ -112,8 +116,8 @@ class Results:
     @cached_property
     def finding(self) -> list[str]:
         """The result in a sentence, then the sentences that qualify it."""
-        return wording.finding(self)
+        return finding.finding(self)
 
     @cached_property
     def notes(self) -> list[str]:
-        return wording.notes(self)
+        return notes(self)

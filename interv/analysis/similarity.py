@@ -7,15 +7,15 @@ from interv.store.schema import CONDITION
 
 
 def similarity(directions: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
-    """The cosine between two series' mean x̂′ − x at one layer, for each topic and (topic null) on average.
+    """The cosine between two series' mean x̂′ − x at one site, for each topic and (topic null) on average.
 
-    A series' direction is its mean over the generations of all its positive strengths.
+    A series' direction is its mean over the generations of all its doses that promote the topic.
     """
-    edits = summary.filter(kind="edit", inviting=False).select(*CONDITION, "series", "condition")
-    found = directions.join(edits, on=CONDITION.names(), nulls_equal=True).drop_nulls(["layer", "direction"])
+    edits = summary.filter(kind="edit", inviting=False).select(*CONDITION, "series", "site", "condition")
+    found = directions.join(edits, on=CONDITION.names(), nulls_equal=True).drop_nulls(["site", "direction"])
     found = found.filter(pl.col("direction").list.len() > 0).sort("condition")
     cosines = []
-    for (layer, topic), group in found.group_by("layer", "topic", maintain_order=True):
+    for (*site, topic), group in found.group_by("site", "layer", "topic", maintain_order=True):
         vectors = group["direction"].list.to_array(len(group["direction"][0])).to_numpy()
         names = group["series"].unique(maintain_order=True).to_list()
         member = np.array(names)[:, None] == group["series"].to_numpy()
@@ -25,12 +25,12 @@ def similarity(directions: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
         if len(usable) > 1:
             units = sums[usable] / norms[usable, None]
             cosines += [
-                (layer, topic, names[usable[i]], names[usable[j]], cosine)
+                (*site, topic, names[usable[i]], names[usable[j]], cosine)
                 for (i, j), cosine in np.ndenumerate((units @ units.T).clip(-1, 1))
             ]
-    schema = {"layer": pl.Int64, "topic": pl.String, "series": pl.String, "other": pl.String}
+    schema = {"site": pl.String, "layer": pl.Int64} | dict.fromkeys(["topic", "series", "other"], pl.String)
     each = pl.DataFrame(cosines, schema={**schema, "cosine": pl.Float64}, orient="row")
-    pooled = each.group_by("layer", "series", "other", maintain_order=True).agg(
+    pooled = each.group_by("site", "layer", "series", "other", maintain_order=True).agg(
         pl.col("cosine").mean(), topics=pl.len()
     )
     each = each.with_columns(topics=pl.lit(1, pl.UInt32))

@@ -11,8 +11,10 @@ from interv.report import style
 from interv.report.style import INK, LAYER, MUTED, SCHEDULE, TOPIC, Chart, Legend, data, finish
 
 TITLES = {
-    "success": "Success rate",
-    "removed": "Topic removed",
+    "coherent_success": "Coherent success",
+    "success": "Raw success",
+    "removed": "Topic removed, coherent or not",
+    "step": "Dose, mildest first",
     "opens": "Texts that open with the topic",
     "edit_distance": "Edit distance",
     "coherence": "Coherence",
@@ -29,14 +31,17 @@ TITLES = {
     "topics": "Topics",
     "n": "Texts",
 }
-SHARES = ("success", "removed", "opens", "low", "high")
+SHARES = ("coherent_success", "success", "removed", "opens", "low", "high")
 ROW = 26  # pixels for a row of a chart with named rows
 FADED = 0.35
 # Who belongs on an axis of edit distance. Prompting and logit-bias move no activation, and an edit that
 # stops at the topic stops sooner when it is stronger, so its mean distance runs backwards.
-MOVES = pl.col("layer").is_not_null() & (pl.col("schedule") == PAPER)
-DASHES = {PAPER: [1, 0], "until-hit": [6, 3], "ramp": [2, 2]}
+MOVES = pl.col("layer").is_not_null() & pl.col("edit_distance").is_not_null() & (pl.col("schedule") == PAPER)
+ONE_LAYER = pl.col("layer") == pl.col("last_layer")
+COHERENT = {"success": "coherent_success"}  # a leaderboard's success, as charts name it
+DASH = f"datum.schedule === '{PAPER}' ? [1, 0] : datum.schedule === 'ramp' ? [2, 2] : [6, 3]"
 BAND = "#dcefe0"
+UNCHOSEN = "On all the prompts. The leaderboard chooses each topic's dose on other prompts, so it can differ."
 PERPLEXITY_TICKS = [step * 10**power for power in range(9) for step in (1, 1.5, 2, 3, 5, 7)]
 # A long name's details go on a second line, so that a heat map's rows stay readable on a phone.
 _BREAK = "indexof(datum.value, ' (')"
@@ -50,7 +55,8 @@ TWO_LINES: dict[str, Any] = {
 
 def tooltip(table: pl.DataFrame, *measures: str) -> list[alt.Tooltip]:
     shown = [column for column in dict.fromkeys(measures) if column in table and table[column].count()]
-    return [alt.Tooltip("name:N", title="Method")] + [
+    words = {"name": "Method", "label": "Dose"}
+    return [alt.Tooltip(f"{column}:N", title=title) for column, title in words.items() if column in table] + [
         alt.Tooltip(f"{column}:Q", title=TITLES[column], format=".1%" if column in SHARES else ",.4~r")
         for column in shown
     ]
@@ -70,31 +76,30 @@ def axis(channel: Any, column: str) -> Any:
         options = {"scale": alt.Scale(type="log", nice=False, padding=12), "axis": steps}
     elif column in ("edit_distance", "error", "coherence_change"):
         options = {"scale": alt.Scale(zero=True)}
-    elif column == "layer":
+    elif column in ("layer", "step"):
         scale = alt.Scale(zero=False, nice=False, padding=16)
         options = {"scale": scale, "axis": alt.Axis(format="d", tickMinStep=1)}
     return channel(f"{column}:Q", title=TITLES[column], **options)
 
 
 def named(table: pl.DataFrame) -> pl.DataFrame:
-    full = pl.concat_str("series", pl.format("layer {}", "layer"), separator=", ", ignore_nulls=True)
-    return table.with_columns(name=full)
+    goal = [pl.when(goal="suppress").then(pl.lit("suppressing"))] * ("goal" in table)
+    if "doses" in table:
+        table = table.with_columns(label=pl.col("doses").replace("", "none")).drop("doses")
+    return table.with_columns(name=pl.concat_str("series", "site", *goal, separator=", ", ignore_nulls=True))
 
 
 def lines(table: pl.DataFrame, legend: Legend, x: str, y: str, intervals: bool = False) -> list[alt.Chart]:
-    """A line through each series' points. A point that lacks some of the topics is faded."""
+    """A line through each series' points. A point that lacks some of the topics or prompts is faded."""
     base = alt.Chart().encode(x=axis(alt.X, x), y=axis(alt.Y, y), color=legend.colour(table))
     if y in ("token_prob", "perplexity"):
         base = base.transform_filter(f"datum.{y} > 0")
     path: dict[str, Any] = {"order": "layer:Q"} if x == "layer" else {"order": "step:Q", "detail": "raw:N"}
-    dash = alt.StrokeDash(
-        "schedule:N", scale=alt.Scale(domain=[*DASHES], range=[*DASHES.values()]), legend=None
-    )
-    line = base.mark_line(strokeWidth=2).encode(strokeDash=dash, **path)
-    measures = "strength", "alpha", "success", "removed", "low", "high", "edit_distance", "coherence"
+    line = base.mark_line(strokeWidth=2, strokeDash=alt.ExprRef(DASH)).encode(**path)
+    measures = "success", "removed", "low", "high", "coherent_success", "edit_distance", "coherence"
     points = base.mark_point(filled=True, cursor="pointer").encode(
         shape=legend.shape(table),
-        size=alt.condition("datum.method === 'prompting'", alt.value(170), alt.value(70)),
+        size=alt.condition("datum.role === 'baseline'", alt.value(170), alt.value(70)),
         opacity=alt.condition("datum.partial", alt.value(FADED), alt.value(1)),
         tooltip=tooltip(table, *measures, y, "topics", "n"),
     )
@@ -109,16 +114,16 @@ def plottable(results: Results, table: pl.DataFrame) -> pl.DataFrame:
         named(table)
         .join(best, on=ENTRY, how="left", nulls_equal=True, maintain_order="left")
         .with_columns(
-            step=pl.int_range(pl.len()).over(ladder),
-            raw=pl.col("strength").is_null(),
-            partial=pl.col("topics") < pl.col("topics").max().over("topic"),
+            step=pl.int_range(1, pl.len() + 1).over(ladder),
+            raw=pl.col("label").str.starts_with("α"),
+            partial=pl.col("n") < pl.col("n").max().over("topic"),
         )
-        .drop("prompts", "pareto", "distinct_bigrams", strict=False)
+        .drop("prompts", "pareto", "distinct_bigrams", "template", strict=False)
     )
 
 
 def _band(results: Results) -> list[alt.Chart]:
-    """The coherence that qualifies, from the clean model's down to the budget."""
+    """The mean coherence that the paper's measure accepts: the clean model's, down to the budget."""
     clean = results.clean["coherence"]
     if clean is None:
         return []
@@ -143,10 +148,10 @@ def _front() -> alt.Chart:
     return (
         alt.Chart()
         .transform_filter(
-            f"datum.role === 'method' && datum.schedule === '{PAPER}' && isValid(datum.coherence)"
+            f"datum.role !== 'control' && datum.schedule === '{PAPER}' && isValid(datum.coherence)"
         )
-        .transform_joinaggregate(most="max(topics)")
-        .transform_filter("datum.topics === datum.most")
+        .transform_joinaggregate(most="max(n)")
+        .transform_filter("datum.n === datum.most")
         .transform_window(top="max(coherence)", sort=order, frame=[None, 0])
         .transform_filter("datum.coherence >= datum.top")
         .mark_line(color=INK, opacity=0.14, strokeWidth=9, strokeCap="round", strokeJoin="round")
@@ -161,14 +166,17 @@ def _filtered(layers: list[alt.Chart], values: Any, *filters: str) -> Any:
 def _curves(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
     table = plottable(results, results.curves.drop("coherence_change"))
     values, found = data(table), {}
+    if table["coherent_success"].count():
+        chart = _filtered(lines(table, legend, "step", "coherent_success"), values, TOPIC, LAYER, SCHEDULE)
+        found["doses"] = finish(chart, "Coherent success at each dose", [scope, UNCHOSEN])
     if table["coherence"].count():
         layers = [_front(), *lines(table, legend, "success", "coherence")]
         chart = alt.layer(*_band(results), _filtered(layers, values, TOPIC, LAYER, SCHEDULE))
-        key = f"Green band: {wording.within(results.budget)}. Wide grey line: the Pareto front."
-        found["tradeoff"] = finish(chart, "Coherence against success", [scope, key])
+        key = f"Green band: a mean at most {results.budget:g} below clean. Wide grey line: the Pareto front."
+        found["tradeoff"] = finish(chart, "Coherence against raw success", [scope, key])
     if table["opens"].sum():
         chart = _filtered(lines(table, legend, "success", "opens"), values, TOPIC, LAYER, SCHEDULE)
-        found["first_word"] = finish(chart, "The topic as the first word, against success", scope)
+        found["first_word"] = finish(chart, "The topic as the first word, against raw success", scope)
     edits = table.filter(MOVES)
     internal = f"datum.layer !== null && datum.schedule === '{PAPER}'"
     for y in ("success", "coherence", "token_prob", "perplexity"):
@@ -184,17 +192,19 @@ def _curves(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
 
 def _layers(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
     found = {}
-    board = named(results.ranking.leaderboard).filter(pl.len().over("series") > 1)
+    board = results.ranking.leaderboard.filter(ONE_LAYER, goal="promote").filter(pl.len().over("series") > 1)
     if not board.is_empty():
-        topics = named(results.ranking.choices).filter(pl.col("series").is_in(board["series"].implode()))
-        table = pl.concat([board, topics], how="diagonal_relaxed")
-        table = table.select("name", *ENTRY, "schedule", "topic", "success", "low", "high", "coherence")
-        layers = lines(table, legend, "layer", "success", intervals=True)
+        topics = results.ranking.topics.join(board, on=ENTRY, how="semi", maintain_order="left")
+        table = named(pl.concat([board, topics], how="diagonal_relaxed")).rename(COHERENT)
+        table = table.select(
+            "name", "label", "series", "layer", "schedule", "topic", "coherent_success", "low", "high"
+        )
+        layers = lines(table, legend, "layer", "coherent_success", intervals=True)
         chart = _filtered(layers, data(table), TOPIC, SCHEDULE)
-        found["layers"] = finish(chart, "Success within the coherence budget, by layer", scope)
+        found["layers"] = finish(chart, "Coherent success by layer", scope)
     if "layers" in results.tables:
         table = plottable(results, results.tables["layers"])
-        levels = wording.listed(wording.level(row) for row in table.to_dicts())
+        levels = wording.listed(table["dose"])
         for y, shown in (("success", table), ("coherence", table), ("edit_distance", table.filter(MOVES))):
             if shown[y].count():
                 filters = [TOPIC] if y == "edit_distance" else [TOPIC, SCHEDULE]
@@ -205,19 +215,15 @@ def _layers(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
 
 def leaderboard(table: pl.DataFrame, legend: Legend) -> Chart:
     """Points and intervals, in the table's order."""
+    table = named(table).rename(COHERENT)
     base = alt.Chart().encode(
         y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(ticks=False, domain=False, labelPadding=8)),
         color=legend.colour(table, legend=None),
-        tooltip=tooltip(table, "success", "low", "high", "coherence", "topics"),
+        tooltip=tooltip(table, "coherent_success", "low", "high", "topics"),
     )
     return alt.layer(
-        base.mark_point(filled=True, size=110, opacity=1).encode(x=axis(alt.X, "success")),
-        base.transform_filter("datum.topics_qualified")
-        .mark_rule(strokeWidth=2)
-        .encode(x="low:Q", x2="high:Q"),
-        base.transform_filter("!datum.topics_qualified")
-        .mark_text(text="no strength qualifies", align="left", dx=12)
-        .encode(x="success:Q", color=alt.value(MUTED)),
+        base.mark_point(filled=True, size=110, opacity=1).encode(x=axis(alt.X, "coherent_success")),
+        base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
         data=data(table),
     )
 
@@ -230,7 +236,7 @@ def _heat_map(table: pl.DataFrame, x: str, value: str, scale: alt.Scale, dark: s
         x=alt.X(f"{x}:N", title=None, scale=order, axis=alt.Axis(orient="top", labelAngle=-35, **plain)),
         y=alt.Y("row:N", title=None, sort=None, axis=alt.Axis(**plain | TWO_LINES)),
         tooltip=[alt.Tooltip(f"{x}:N", title=x.capitalize())]
-        + tooltip(table, value, "low", "high", "strength", "alpha", "coherence", "topics"),
+        + tooltip(table, value, "low", "high", "topics"),
     )
     return [
         base.mark_rect(stroke="white", strokeWidth=2).encode(
@@ -247,16 +253,15 @@ def _grid(chart: Any, table: pl.DataFrame, x: str, title: str, scope: str) -> Ch
 
 
 def _topics(results: Results, scope: str) -> Chart:
-    title, table = "Success within the coherence budget, by topic", results.ranking.choices
+    title, rate = "Coherent success by topic", "coherent_success"
+    table = results.ranking.topics.filter(goal="promote").rename(COHERENT)
     if table.is_empty():
-        title = "Highest success at any strength, by topic"
-        points = results.curves.drop_nulls("topic").with_columns(qualifies=True)
+        title, rate = "Highest raw success at any dose, by topic", "success"
+        points = results.curves.drop_nulls("topic")
         table = points.filter((pl.col("success").rank("ordinal", descending=True) == 1).over(*ENTRY, "topic"))
-    table = named(results.at_best_layers(table))
-    text = [
-        wording.percent(rate) if ok else "none" for rate, ok in table.select("success", "qualifies").rows()
-    ]
-    table = table.with_columns(text=pl.Series(text, dtype=pl.String))
+    clean = results.summary.filter(CLEAN).select("series", "topic", rate, name="series", label=pl.lit("none"))
+    table = pl.concat([named(results.at_best_layers(table)), clean], how="diagonal_relaxed")
+    table = table.with_columns(text=pl.Series(map(wording.percent, table[rate]), dtype=pl.String))
     unfit = results.skipped.filter(pl.col("reason").str.starts_with("not applicable")).select(
         "method", "topic"
     )
@@ -267,38 +272,31 @@ def _topics(results: Results, scope: str) -> Chart:
         .join(table, on=["series", "topic"], how="anti", maintain_order="left")
         .with_columns(text=pl.lit("n/a"))
     )
-    clean = results.summary.filter(CLEAN).select("series", "topic", "success", "low", "high", name="series")
-    clean = clean.with_columns(text=pl.Series(map(wording.percent, clean["success"]), dtype=pl.String))
-    table = pl.concat([table, absent, clean], how="diagonal_relaxed").with_columns(row="series")
-    layers = _heat_map(
-        table,
-        "topic",
-        "success",
-        alt.Scale(domain=[0, 1], range=["#f4f2f9", "#46268c"], interpolate="lab"),
-        "datum.success > 0.55",
-    )
+    table = pl.concat([table, absent], how="diagonal_relaxed").with_columns(row="series")
+    scale = alt.Scale(domain=[0, 1], range=["#f4f2f9", "#46268c"], interpolate="lab")
+    layers = _heat_map(table, "topic", rate, scale, f"datum.{rate} > 0.55")
     return _grid(alt.layer(*layers, data=data(table)), table, "topic", title, scope)
 
 
 def _similarity(results: Results, scope: str) -> Chart:
     table = results.tables["similarity"]
     # One layer is drawn: of those with the most methods, the leader's.
-    leader = results.best_layers["layer"].drop_nulls().first()
-    sizes = table.group_by("layer").agg(pl.col("series").n_unique())
-    layer = sizes.sort("series", pl.col("layer") == leader, "layer")["layer"][-1]
+    leader = results.best_layers["site"].drop_nulls().first()
+    sizes = table.group_by("layer", "site").agg(pl.col("series").n_unique())
+    site = sizes.sort("series", pl.col("site").eq_missing(leader), "layer", "site")["site"][-1]
     order = pl.Enum(results.summary["series"].unique(maintain_order=True))
-    table = table.filter(layer=layer).sort(pl.col("series").cast(order), pl.col("other").cast(order))
+    table = table.filter(site=site).sort(pl.col("series").cast(order), pl.col("other").cast(order))
     text = pl.Series([wording.number(cosine) for cosine in table["cosine"]])
     table = table.with_columns(row="series", name="series", text=text)
     scale = alt.Scale(domain=[-1, 1], scheme="purpleorange", reverse=True)
     layers = _heat_map(table, "other", "cosine", scale, "abs(datum.cosine) > 0.6")
-    title = f"Cosine between edit directions at layer {layer}"
+    title = f"Cosine between edit directions at {site}"
     return _grid(_filtered(layers, data(table), TOPIC), table, "other", title, scope)
 
 
 def _reconstruction(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
     table, found = named(results.tables["reconstruction"]), {}
-    many = table.height > table["series"].n_unique()
+    many = table.height > table["series"].n_unique() and table.filter(ONE_LAYER).height == table.height
     for measure, name in (("error", "reconstruction"), ("coherence_change", "reconstruction_coherence")):
         if not table[measure].count():
             continue
@@ -323,6 +321,9 @@ def _reconstruction(results: Results, legend: Legend, scope: str) -> dict[str, C
 def _suppression(results: Results, legend: Legend, scope: str) -> dict[str, Chart]:
     table = plottable(results, results.suppression)
     values, found = data(table), {}
+    if table["coherent_success"].count():
+        chart = _filtered(lines(table, legend, "step", "coherent_success"), values, TOPIC, LAYER)
+        found["suppression_doses"] = finish(chart, "Coherent suppression at each dose", [scope, UNCHOSEN])
     if table["coherence_change"].count():
         band = alt.Chart({"values": [{"coherence_change": 0, "floor": -results.budget}]})
         band = band.mark_rect(color=BAND, opacity=0.7).encode(x=axis(alt.X, "coherence_change"), x2="floor:Q")
@@ -340,14 +341,13 @@ def charts(results: Results, palette: dict[str, str] | None = None) -> dict[str,
     """Every chart that the run has data for."""
     legend = Legend(results.summary, palette or style.colours(results.summary["method"]))
     tables, found = results.tables, {}
-    scope = results.model + (f", {results.judge['name']} judge" if results.judge else "")
-    layers = results.summary["layer"].drop_nulls().unique().to_list()
-    where = "" if not layers else f", layer {layers[0]}" if len(layers) == 1 else ", each method's best layer"
+    scope = results.model + (f", {results.judge.name} judge" if results.judge else "")
+    sites = results.summary["site"].drop_nulls().unique().to_list()
+    where = "" if not sites else f", {sites[0]}" if len(sites) == 1 else ", each method's best layer"
     if "leaderboard" in tables:
-        board = named(results.at_best_layers(tables["leaderboard"]))
-        title = f"Success {wording.within(results.budget)}"
+        board = results.ranking.best_layers
         found["leaderboard"] = finish(
-            leaderboard(board, legend), title, f"{scope}, 95% intervals", ROW * board.height, 420
+            leaderboard(board, legend), "Coherent success", f"{scope}, 95% intervals", ROW * board.height, 420
         )
     if "curves" in tables:
         found |= _curves(results, legend, scope + where)

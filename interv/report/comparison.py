@@ -8,7 +8,8 @@ import altair as alt
 import polars as pl
 
 from interv.analysis import Results, wording
-from interv.analysis.conditions import PAPER, name
+from interv.analysis.conditions import PAPER
+from interv.analysis.finding import contenders
 from interv.report import charts, exports, style
 
 Runs = dict[str, Results]
@@ -32,39 +33,37 @@ def palette(runs: Runs) -> dict[str, str]:
 
 def leaderboard(runs: Runs) -> pl.DataFrame:
     return pl.concat(
-        run.at_best_layers(run.ranking.leaderboard).select(pl.lit(title).alias("run"), pl.all())
-        for title, run in runs.items()
+        run.ranking.best_layers.select(pl.lit(title).alias("run"), pl.all()) for title, run in runs.items()
     )
 
 
-def budget(runs: Runs) -> str:
-    return wording.within(next(iter(runs.values())).budget)
-
-
 def finding(runs: Runs) -> str:
-    leaders = leaderboard(runs).filter(pl.col("success") > 0, role="method", schedule=PAPER)
-    parts = [
-        f"{name(row['series'], row['layer'])} on {row['run']} "
-        f"({wording.percent(row['success'])}, 95% interval {wording.interval(row)})"
-        for row in leaders.unique("run", keep="first", maintain_order=True).to_dicts()
-    ]
+    parts = []
+    for title, run in runs.items():
+        if rows := run.ranking.best_layers.filter(goal="promote", schedule=PAPER).to_dicts():
+            (top, *close), _ = contenders(run.ranking, rows)
+            leads = (
+                f"{wording.name(top['series'], top['site'])} {'leads with' if rows[1:] else 'has'} "
+                f"{wording.percent(top['success'])} (95% interval {wording.interval(top)})"
+            )
+            parts.append(f"{'no method clearly leads' if close or not top['success'] else leads} on {title}")
     if not parts:
         return f"{len(runs)} runs side by side: {wording.listed(runs)}."
-    return f"{budget(runs).capitalize()}, the leading internal edit is {wording.listed(parts)}."
+    return f"In coherent success, {wording.listed(parts)}."
 
 
 def notes(runs: Runs) -> list[str]:
     found = []
-    if len({run.judge["id"] for run in runs.values() if run.judge}) > 1:
+    if len({run.judge.id for run in runs.values() if run.judge}) > 1:
         found.append(
             "These runs have different judges. A point of coherence means something else to each, so their "
             "leaderboards stand in separate tables and can't be compared."
         )
     ordinary = [run.rows.filter(~pl.col("inviting")) for run in runs.values()]
-    for column in ("topic", "prompt"):
+    for noun, column in ("topics", "topic"), ("prompts", "prompt_id"):
         if len({frozenset(rows[column].unique()) for rows in ordinary}) > 1:
-            found.append(f"These runs have different {column}s, which may explain a gap between them.")
-    if any(run.judge and run.judge["name"] == "builtin" for run in runs.values()):
+            found.append(f"These runs have different {noun}, which may explain a gap between them.")
+    if any(run.judge and run.judge.name == "builtin" for run in runs.values()):
         found.append("The builtin judge's scores can't be compared with the paper's.")
     for title, run in runs.items():
         if run.ranking.leaderboard.is_empty():
@@ -75,7 +74,7 @@ def notes(runs: Runs) -> list[str]:
 
 
 def success_charts(runs: Runs) -> dict[str, style.Chart]:
-    """Success against edit distance for each run, on the same axes. It involves no judge."""
+    """Raw success against edit distance for each run, on the same axes. It involves no judge."""
     colours = palette(runs)
     points = {
         title: run.at_best_layers(run.curves).filter(pl.col("topic").is_null(), charts.MOVES)
@@ -91,7 +90,7 @@ def success_charts(runs: Runs) -> dict[str, style.Chart]:
             )
             x = charts.axis(alt.X, "edit_distance").scale(domain=[0, widest], nice=True)
             chart = alt.layer(*(layer.encode(x=x) for layer in layers), data=style.data(table))
-            found[title] = style.finish(chart, title, "Success rate against edit distance")
+            found[title] = style.finish(chart, title, "Raw success against edit distance")
     return found
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import polars as pl
 
 from interv.analysis import Results
-from interv.analysis.examples import shuffled_prompts
+from interv.analysis.conditions import ENTRY
 
 MOST_TEXTS = 60  # for one condition
-ROW_BYTES = 24  # what a text costs beside its characters
+ROW_BYTES = 28  # what a text costs beside its characters
 SHORTEST = 40
 
 
@@ -26,8 +26,7 @@ def explorer(results: Results, allowance: int) -> dict[str, Any]:
     """Each condition's texts on the first prompts of a fixed random order, in about `allowance` bytes."""
     rows = results.rows.filter(pl.col("kind") != "no edit")
     rows = (
-        rows.select("condition", "prompt", "sample", "text", "success", "coherence")
-        .join(shuffled_prompts(rows), on="prompt")
+        rows.select("condition", "turn", "prompt", "sample", "text", "success", "coherence", "coherent")
         .sort("condition", "sample", "turn")
         .with_columns(place=pl.int_range(pl.len()).over("condition"))
         .filter(pl.col("place") < MOST_TEXTS)
@@ -40,23 +39,12 @@ def explorer(results: Results, allowance: int) -> dict[str, Any]:
         length = max(allowance // (2 * rows.height), SHORTEST)
         rows = rows.with_columns(clipped("text", length), clipped("prompt", length))
     texts: dict[int, list[Any]] = {}
-    shown = rows.select(
-        "condition", "turn", "sample", "text", pl.col("success").cast(int), pl.col("coherence").round(1)
-    )
-    for condition, *text in shown.iter_rows():
+    verdicts = pl.col("success").cast(int), pl.col("coherence").round(1), pl.col("coherent").cast(int)
+    for condition, *text in rows.select("condition", "turn", "sample", "text", *verdicts).iter_rows():
         texts.setdefault(condition, []).append(text)
     conditions = results.summary.filter(pl.col("kind") != "no edit").select(
-        "condition",
-        "series",
-        "layer",
-        "topic",
-        "kind",
-        "inviting",
-        "strength",
-        "alpha",
-        "n",
-        "success",
-        "coherence",
+        *["condition", *ENTRY, "topic", "kind", "inviting", "dose", "strength", "alpha", "template"],
+        *["n", "success", "coherent_success", "coherence"],
     )
     return {
         "conditions": conditions,

@@ -72,13 +72,12 @@ def _examples(results: Results) -> dict[str, Any]:
 
 
 def _opening(results: Results) -> dict[str, Any] | None:
-    """The point at which the explorer opens: the leading method's most successful one within the budget."""
+    """The point at which the explorer opens: the first method's dose with the most coherent successes."""
     points = results.curves.filter(pl.col("topic").is_null(), role="method")
     points = results.best_layers.join(points, on=ENTRY, nulls_equal=True, maintain_order="left_right")
-    over = (pl.col("coherence_change") < -results.budget).fill_null(True)
     points = points.filter(pl.col("series") == pl.col("series").first())
-    points = points.sort(over, -pl.col("success"), maintain_order=True)
-    return next(iter(style.rounded(points.select(*ENTRY, "strength", "alpha")).to_dicts()), None)
+    points = points.sort("coherent_success", "success", descending=True, nulls_last=True, maintain_order=True)
+    return next(points.select(*ENTRY, "dose").iter_rows(named=True), None)
 
 
 def _data(runs: comparison.Runs, palette: dict[str, str]) -> dict[str, Any]:
@@ -92,7 +91,7 @@ def _data(runs: comparison.Runs, palette: dict[str, str]) -> dict[str, Any]:
             {
                 "charts": {key: _spec(chart, datasets) for key, chart in charts(run, palette).items()},
                 "examples": _examples(run),
-                "forms": [[topic, found["forms"]] for topic, found in run.info["topics"].items()],
+                "forms": [[topic, found.forms] for topic, found in run.info.topics.items()],
                 "topics": sorted(run.summary["topic"].unique().sort(), key=str.casefold),
                 "opening": _opening(run),
             }

@@ -51,8 +51,8 @@ THEME: dict[str, Any] = {
 # The page sets these. With null, a chart shows all topics and schedules, and each series at its best layer.
 FILTERS = ("topic", "layer", "schedule")
 TOPIC = "datum.topic === topic"
-SCHEDULE = "schedule === null || datum.schedule === schedule || datum.method === 'prompting'"
-LAYER = "layer === null ? datum.best : datum.layer === layer || datum.layer === null"
+SCHEDULE = "schedule === null || datum.schedule === schedule || datum.role === 'baseline'"
+LAYER = "layer === null ? datum.best : datum.site === layer || datum.layer === null"
 
 
 def colours(methods: Iterable[str]) -> dict[str, str]:
@@ -75,10 +75,12 @@ class Legend:
 
     def __init__(self, summary: pl.DataFrame, palette: dict[str, str]) -> None:
         self.palette = palette
-        edits = (pl.col("kind") != "no edit").any().over("series")
+        edits = pl.col("goal").is_not_null().any().over("series")
         found = summary.filter(pl.col("method") != "clean").with_columns(edits=edits)
         variant = pl.int_range(pl.len()).over("method", "edits")
-        self.series = found.unique("series", maintain_order=True).select("series", "method", variant=variant)
+        self.series = found.unique("series", maintain_order=True).select(
+            "series", "method", "role", variant=variant
+        )
 
     def _scale(self, table: pl.DataFrame, values: Any) -> alt.Scale:
         shown = self.series.filter(pl.col("series").is_in(table["series"].implode())).to_dicts()
@@ -90,7 +92,7 @@ class Legend:
 
     def shape(self, table: pl.DataFrame) -> alt.Shape:
         def shape(row: dict[str, Any]) -> str:
-            return "diamond" if row["method"] == "prompting" else SHAPES[row["variant"] % len(SHAPES)]
+            return "diamond" if row["role"] == "baseline" else SHAPES[row["variant"] % len(SHAPES)]
 
         return alt.Shape("series:N", scale=self._scale(table, shape), title=None)
 

@@ -10,23 +10,41 @@ from pydantic import BaseModel
 from scipy import stats
 
 from interv import judges
-from interv.analysis import rate, wording
+from interv.analysis import BUDGET, counting, rate, wording
+from interv.analysis.ranking import Ranking
 from interv.spec.sweep import Spec
+from interv.store.info import Goal
+from interv.store.schema import GENERATIONS
 
 
 class Score(BaseModel, frozen=True, extra="forbid"):
-    """Intervals are 95%. Coherence covers the prompts on which both texts were judged."""
+    """`success` is coherent success, as on the leaderboard, or None if that wasn't measured.
+
+    Intervals are 95%. For suppression, the rates cover the prompts whose clean text has the topic.
+    """
 
     prompts: int
-    success: float
-    low: float
-    high: float
-    clean_success: float
+    goal: Goal = "promote"
+    success: float | None = None
+    low: float | None = None
+    high: float | None = None
+    counted: int | None = None  # the coherent successes
+    texts: int | None = None  # that they are a share of
+    floor: float | None = None
+    clean_coherent: float | None = None  # the share of clean texts that reach the floor
+    clean_success: float | None = None
+    beats_clean: bool | None = None  # beyond noise
+    success_coherence: float | None = None  # the mean over the raw successes
+    paper_success: float | None = None
+    raw_success: float | None
+    raw_low: float | None
+    raw_high: float | None
+    clean_raw_success: float
     first_word: float | None  # of the texts that have the topic, the share that open with it
     distinct_bigrams: float | None
     clean_distinct_bigrams: float | None
     judge: str | None
-    judged: int
+    judged: int  # the prompts on which both texts were judged, which the rest cover
     coherence: float | None
     clean_coherence: float | None
     change_low: float | None
@@ -38,43 +56,72 @@ class Score(BaseModel, frozen=True, extra="forbid"):
             return None
         return self.coherence - self.clean_coherence
 
-    def within(self, budget: float) -> bool:
-        return self.coherence_change is not None and self.coherence_change >= -budget - 1e-9
-
     def lines(self) -> list[str]:
         percent, number = wording.percent, wording.number
-        lines = [
-            f"  success           {percent(self.success)} (95% interval {wording.interval(dict(self))}); "
-            f"clean {percent(self.clean_success)}",
-            f"  topic comes first {percent(self.first_word)} of the successes",
-            f"  distinct bigrams  {percent(self.distinct_bigrams)}; "
-            f"clean {percent(self.clean_distinct_bigrams)}",
-        ]
+        promotes, lines = self.goal == "promote", {}
+        if self.success is not None:
+            lines["coherent success"] = (
+                f"{percent(self.success)} (95% interval {wording.interval(dict(self))}), {self.counted} of "
+                f"{self.texts} texts{f'; clean {percent(self.clean_success)}' * promotes}"
+            )
+            lines["floor"] = (
+                f"{number(self.floor)}, which {percent(self.clean_coherent)} of clean texts reach"
+            )
+        if promotes:
+            lines["raw success"] = f"{percent(self.raw_success)}; clean {percent(self.clean_raw_success)}"
+            lines["topic comes first"] = f"{percent(self.first_word)} of the successes"
+        else:
+            had = f"{percent(self.clean_raw_success)} of clean texts that have it"
+            lines["topic removed"] = f"{percent(self.raw_success)}, coherent or not, of the {had}"
+        lines["distinct bigrams"] = (
+            f"{percent(self.distinct_bigrams)}; clean {percent(self.clean_distinct_bigrams)}"
+        )
         if self.judged:
             low, high = number(self.change_low, "+.2f"), number(self.change_high, "+.2f")
             some = "" if self.judged == self.prompts else f", on the {self.judged} prompts that were judged"
-            lines.append(
-                f"  coherence         {number(self.coherence)}; clean {number(self.clean_coherence)}; "
+            lines["mean coherence"] = (
+                f"{number(self.coherence)}; clean {number(self.clean_coherence)}; "
                 f"change {number(self.coherence_change, '+.2f')} ({low} to {high}){some}"
             )
-            lines.append(f"  judge             {self.judge}")
-        return lines
+            lines["of the successes"] = number(self.success_coherence)
+            lines["paper's measure"] = percent(self.paper_success)
+            lines["judge"] = str(self.judge)
+        return [f"  {name:17} {value}" for name, value in lines.items()]
 
 
-def score(edited: pl.DataFrame, clean: pl.DataFrame) -> Score:
+def upgrade_score(old: Mapping[str, Any]) -> dict[str, Any]:
+    """A format 1 score. Its rates were raw, and its texts are gone, so its coherent success is unknown."""
+    names = {
+        "success": "raw_success",
+        "low": "raw_low",
+        "high": "raw_high",
+        "clean_success": "clean_raw_success",
+    }
+    return {names.get(name, name): value for name, value in old.items()}
+
+
+def score(edited: pl.DataFrame, clean: pl.DataFrame, budget: float = BUDGET) -> Score:
     """Both frames have one row for each of the same prompts."""
-    paired = edited.join(clean, on="prompt", suffix="_clean", validate="1:1")
-    judged = paired.drop_nulls(["coherence", "coherence_clean"])
-    change = (judged["coherence"] - judged["coherence_clean"]).to_numpy()
+    both = pl.concat([edited, clean])
+    rows = counting.label(both.select(name for name in GENERATIONS if name in both), budget)
+    paired = rows[: len(edited)].join(rows[len(edited) :], on="prompt_id", suffix="_clean", validate="1:1")
+    judged = paired.drop_nulls("coherence_change")
+    change = judged["coherence_change"].to_numpy()
     spread = stats.t.ppf(0.975, len(change) - 1) * stats.sem(change) if len(change) > 1 else None
-    success = rate(paired)
+    raw = rate(paired, "achieved") if paired["achieved"].count() else (None, None, None)
+    board = next(Ranking(rows, budget).leaderboard.iter_rows(named=True), {})
+    found = {name: value for name, value in board.items() if name in Score.model_fields}
+    if board.get("goal") == "promote":
+        gain = paired["coherent_success"].cast(int) - paired["coherent_success_clean"].cast(int)
+        by_luck = stats.binom.sf((gain > 0).sum() - 1, (gain != 0).sum(), 0.5)  # the sign test
+        found |= {"clean_success": paired["coherent_success_clean"].mean(), "beats_clean": by_luck < 0.05}
     return Score.model_validate(
-        {
+        found
+        | dict(zip(("raw_success", "raw_low", "raw_high"), raw, strict=True))
+        | {
             "prompts": len(paired),
-            "success": success.value,
-            "low": success.low,
-            "high": success.high,
-            "clean_success": paired["success_clean"].mean(),
+            "goal": paired["goal"][0],
+            "clean_raw_success": paired["success_clean"].mean(),
             "first_word": (paired["first_hit"] == 0).mean(),
             "distinct_bigrams": paired["distinct_bigrams"].mean(),
             "clean_distinct_bigrams": paired["distinct_bigrams_clean"].mean(),
@@ -91,11 +138,12 @@ def score(edited: pl.DataFrame, clean: pl.DataFrame) -> Score:
 def label(condition: Mapping[str, Any]) -> str:
     """A condition's columns in words, such as "probe, layer 9, strength 0.5 (α 31.2)"."""
     dose = "" if condition["alpha"] is None else f"α {condition['alpha']:.4g}"
+    layer, last = condition["layer"], condition["last_layer"]
     parts = [
         condition["method"],
         condition["artifact"],
         condition["feature"] is not None and f"feature {condition['feature']}",
-        condition["layer"] is not None and f"layer {condition['layer']}",
+        layer is not None and (f"layer {layer}" if layer == last else f"layers {layer}-{last}"),
         dose if condition["strength"] is None else f"strength {condition['strength']:.3g} ({dose})",
         condition["schedule"] != "always" and condition["schedule"],
         condition["positions"] != "last"

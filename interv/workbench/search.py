@@ -1,8 +1,9 @@
-"""Finding the most successful candidate within a coherence budget, without trying them all.
+"""Finding the candidate with the most coherent successes, without trying them all.
 
-Neighbouring strengths and layers behave alike, so success and coherence are each modelled as a Gaussian
-process over the candidates. Each round gives prompts to candidates in proportion to their chance of being
-the best (Thompson sampling). Only a candidate that has run on every search prompt can win.
+Neighbouring doses and layers behave alike, so two rates are each modelled as a Gaussian process over the
+candidates: success, which rises with the dose, and the share of successes that are coherent, which falls.
+Each round gives prompts to candidates in proportion to their chance of having the best product (Thompson
+sampling). Only a candidate that has run on every search prompt can win.
 """
 
 from __future__ import annotations
@@ -15,9 +16,6 @@ import numpy as np
 
 ROUNDS = 12  # each is at least one job on NDIF, and smaller batches waste the hardware
 DRAWS = 400
-COHERENCE_NOISE = 2.0  # of one text, in points: a first guess, worth GUESS_TEXTS texts
-GUESS_TEXTS = 8
-TIE_BREAK = 0.01  # a point of coherence is worth this much success
 
 
 class Candidate(NamedTuple):
@@ -52,7 +50,7 @@ def search(
     candidates: Sequence[Candidate],
     clean: np.ndarray,
     evaluate: Evaluate,
-    budget: float,
+    floor: float,
     limit: int,
     seed: int,
 ) -> Outcome:
@@ -61,8 +59,7 @@ def search(
     success, coherence = np.full((2, len(candidates), prompts), np.nan)
     waiting = [list(random.permutation(prompts)) for _ in candidates]
     kernel, height = _prior(candidates)
-    # A steered text is partly as coherent as its clean one. Taking that part out leaves the mean change.
-    baseline = (clean[:, 1] + np.nanmean(clean[:, 1])) / 2
+    to_beat = (clean[:, 0] * (clean[:, 1] >= floor)).sum()
     batch = max(limit // ROUNDS, 16)
 
     chosen = first_look(candidates)
@@ -74,19 +71,17 @@ def search(
         limit -= len(pairs)
 
         missing = np.array([len(prompts) for prompts in waiting])
-        hits, tried = _totals(success)
-        total, judged = _totals(coherence - baseline)
-        shrunk = (hits + 1) / (tried + 2)
-        rates = _draws(random, 0.4**2 * kernel, 0.1 + 0.6 * height, hits, tried, shrunk * (1 - shrunk) + 0.02)
-        changes = _draws(random, 1.8**2 * kernel, -3 * height, total, judged, _variance(coherence - baseline))
-        worth = np.where(changes >= -budget, rates.clip(0, 1) + TIE_BREAK * (changes + budget), 0)
+        tried, hits, counted = (
+            prompts - missing,
+            np.nansum(success, 1),
+            np.nansum(success * (coherence >= floor), 1),
+        )
+        worth = _draws(random, 0.4**2 * kernel, 0.1 + 0.6 * height, hits, tried)
+        worth *= _draws(random, 0.3**2 * kernel, 0.8 - 0.7 * height, counted, hits)
 
-        change, scored = _totals(coherence - clean[:, 1])
-        qualified = (missing == 0) & (scored > 0) & (change >= -budget * scored - 1e-9)
-        qualified &= hits > clean[:, 0].sum()
+        qualified = (missing == 0) & (counted > to_beat)
         expected = np.where(qualified | (missing > 0), worth.mean(0), -1)
-        leader = int(expected.argmax())
-        if qualified[leader] and hits[leader] == prompts and (changes[:, leader] >= -budget).mean() > 0.95:
+        if qualified[expected.argmax()] and counted[expected.argmax()] == prompts:
             break  # nothing can succeed more often
         # Hold back enough to run a finalist on every prompt.
         count = min(batch, limit - prompts)
@@ -118,31 +113,16 @@ def _prior(candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
     return kernel + 0.01 * np.eye(len(dose)), (dose - low + 1e-9) / (high - low + 2e-9)
 
 
-def _totals(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.nansum(values, 1), np.isfinite(values).sum(1)
-
-
-def _variance(values: np.ndarray) -> float:
-    """Of one text about its candidate's mean. Judges differ a lot in this."""
-    total, count = _totals(values)
-    squares = np.nansum((values - (total / count.clip(1))[:, None]) ** 2)
-    return (squares + GUESS_TEXTS * COHERENCE_NOISE**2) / ((count - 1).clip(0).sum() + GUESS_TEXTS)
-
-
 def _draws(
-    random: np.random.Generator,
-    kernel: np.ndarray,
-    prior: np.ndarray,
-    total: np.ndarray,
-    count: np.ndarray,
-    noise: np.ndarray | float,
+    random: np.random.Generator, kernel: np.ndarray, prior: np.ndarray, hits: np.ndarray, count: np.ndarray
 ) -> np.ndarray:
-    """Posterior draws (DRAWS, candidates) of each mean, from `count` values of variance `noise`."""
-    seen = count > 0
-    gain = np.linalg.solve(kernel[seen][:, seen] + np.diag((noise / count.clip(1))[seen]), kernel[seen])
-    mean = prior + (total[seen] / count[seen] - prior[seen]) @ gain
+    """Posterior draws (DRAWS, candidates) of each rate, from its `hits` in `count`."""
+    seen, shrunk = count > 0, (hits + 1) / (count + 2)
+    noise = (shrunk * (1 - shrunk) + 0.02) / count.clip(1)
+    gain = np.linalg.solve(kernel[seen][:, seen] + np.diag(noise[seen]), kernel[seen])
+    mean = prior + (hits[seen] / count[seen] - prior[seen]) @ gain
     root = np.linalg.cholesky(kernel - kernel[:, seen] @ gain + 1e-8 * np.eye(len(prior)))
-    return mean + random.standard_normal((DRAWS, len(prior))) @ root.T
+    return (mean + random.standard_normal((DRAWS, len(prior))) @ root.T).clip(0, 1)
 
 
 def _allocate(worth: np.ndarray, missing: np.ndarray, count: int) -> list[int]:

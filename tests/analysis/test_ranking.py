@@ -1,15 +1,18 @@
+from statistics import mean
+
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from interv.analysis import differences, leaderboard, selection
-from interv.analysis.conditions import label
+from interv.analysis.counting import label
 from interv.analysis.ranking import Ranking
 from interv.errors import InputError
-from tests.analysis.simulate import NOISY_JUDGE, Ladder, everything, generations, smooth, true_score, typical
+from tests.analysis import coverage
+from tests.analysis.simulate import NOISY_JUDGE, Ladder, everything, generations, smooth, typical
 
 method = pl.col("method")
+number = pl.col("prompt").str.extract(r"(\d+)").cast(int)
 
 
 def exact(*ladders, **options):
@@ -17,106 +20,178 @@ def exact(*ladders, **options):
     return generations(ladders, noise=0, **options)
 
 
+def rank(rows, budget=1.0):
+    return Ranking(label(rows, budget), budget)
+
+
+def leaderboard(rows, budget=1.0):
+    return rank(rows, budget).leaderboard
+
+
+def differences(rows):
+    return rank(rows).differences
+
+
 def only(table, **where):
     (row,) = table.filter(**where).to_dicts()
     return row
 
 
-def test_the_boundary_is_interpolated_between_neighbouring_strengths():
+@pytest.mark.parametrize("seed", range(3))
+def test_an_entry_whose_every_success_is_a_loop_scores_0_whatever_the_papers_measure_says(seed):
+    looping = Ladder("logit-lens", [0.1, 0.5, 1], [-1, -1, 0], loops=(1, 1, 1))
+    rows = generations([looping, Ladder("steering", [0.2], [0])], prompts=100, seed=seed, **NOISY_JUDGE)
+    steering, lens = leaderboard(rows).to_dicts()
+    assert (lens["series"], lens["success"], lens["low"], lens["success_coherence"]) == (
+        "logit-lens",
+        0,
+        0,
+        1,
+    )
+    assert steering["success"] > 0 and lens["raw_success"] > 0 and lens["paper_success"] > 0
+
+
+def test_no_figure_lies_between_two_doses():
     rows = exact(Ladder("steering", [0, 1, 1], [0.5, 2.5, 4], strengths=(0.2, 0.4, 0.8)))
-    row = leaderboard(rows).row(0, named=True)
-    assert (row["success"], row["strength"], row["coherence_change"]) == pytest.approx((0.25, 0.25, -1))
-    assert leaderboard(rows, budget=2)["success"].item() == pytest.approx(0.75)
-    assert leaderboard(rows, budget=0.5)["topics_qualified"].item() == 2
+    assert leaderboard(rows).select("success", "paper_success").row(0) == (0, 0)
+    assert leaderboard(rows, 2.5).select("success", "paper_success", "strength").row(0) == (1, 1, 0.4)
 
 
-def test_the_most_successful_qualifying_strength_wins_not_the_strongest():
+def test_the_floor_is_never_under_3():
+    rows = exact(Ladder("probe", [1], [0.5])).with_columns(pl.col("coherence") - 4.25)
+    assert leaderboard(rows).select("floor", "success", "paper_success").row(0) == (3, 0, 1)
+
+
+def test_the_most_successful_dose_wins_not_the_strongest():
     row = leaderboard(exact(Ladder("steering", [0, 1, 0], [0, 0, 0]))).row(0, named=True)
-    assert (row["success"], row["strength"]) == pytest.approx((1, 0.15))
+    assert (row["success"], row["strength"], row["doses"]) == (1, 0.15, "strength 0.15")
 
 
-def test_a_literal_loop_over_the_two_halves_gives_the_same_score():
-    rows = generations([smooth("probe", 0.3, 0.3)], prompts=31, samples=2, seed=5)
-    prompts = np.array(sorted(rows["prompt"].unique()))
-    halves = [prompts[half.prompts].tolist() for half in selection.split(31, seed=0)]
+@pytest.mark.parametrize("seed", range(2))
+def test_every_figure_can_be_recounted_from_the_rows(seed):
+    rows = generations(everything(), prompts=9, samples=2, seed=seed, **NOISY_JUDGE)
+    rows = rows.with_columns(
+        coherence=pl.when((pl.int_range(pl.len()) % 17 > 0) | (method == "clean")).then("coherence")
+    )
+    ranking, clean = rank(rows), rows.filter(method="clean").to_dicts()
+    before = {(row["topic"], row["prompt_id"], row["sample"]): row for row in clean}
+    assert set(ranking.counted["why"]) == {
+        "coherent success",
+        "no topic",
+        "topic remains",
+        "below the floor",
+        "not judged",
+    }
+    for entry in ranking.leaderboard.to_dicts():
+        promotes = entry["goal"] == "promote"
+        scores = [row["coherence"] for row in clean if row["inviting"] != promotes]
+        floor = max(mean(scores) - 1, 3)
+        own = [
+            pl.col(key).eq_missing(entry[key])
+            for key in ("goal", "method", "layer", "last_layer", "schedule")
+        ]
+        doses = {}
+        for row in rows.filter(own).to_dicts():
+            was = before[row["topic"], row["prompt_id"], row["sample"]]
+            if promotes or was["success"]:
+                doses.setdefault((row["topic"], row["alpha"], row["template"]), []).append(
+                    row | {"clean": was}
+                )
+        texts = ranking.counted.filter(own).to_dicts()
+        place = lambda row: (row["topic"], row["prompt_id"], row["sample"])  # noqa: E731
+        assert sorted(map(place, texts)) == sorted({place(row) for dose in doses.values() for row in dose})
+        for text in texts:
+            [real] = [
+                row
+                for row in doses[text["topic"], text["alpha"], text["template"]]
+                if place(row) == place(text)
+            ]
+            assert (real["success"], real["coherence"]) == (text["success"], text["coherence"])
+            assert text["counts"] == (real["success"] == promotes and (real["coherence"] or 0) >= floor)
+        papers = dict.fromkeys({text["topic"] for text in texts}, 0)
+        for (topic, *_), dose in doses.items():
+            usual = lambda row: row["clean"]["coherence"]  # noqa: E731
+            if mean(row["coherence"] - usual(row) for row in dose if row["coherence"] is not None) >= -1:
+                papers[topic] = max(papers[topic], mean(row["success"] == promotes for row in dose))
+        hits = [text["coherence"] for text in texts if text["success"] == promotes]
+        judged = [score for score in hits if score is not None]
+        expected = {
+            "texts": len(texts),
+            "counted": sum(text["counts"] for text in texts),
+            "success": mean(text["counts"] for text in texts),
+            "raw_success": len(hits) / len(texts),
+            "success_coherence": mean(judged) if judged else None,
+            "paper_success": mean(papers[text["topic"]] for text in texts),
+            "floor": floor,
+            "clean_coherent": mean(score >= floor for score in scores),
+        }
+        assert {key: entry[key] for key in expected} == pytest.approx(expected), entry["series"]
 
-    def curve(topic, half):
-        found = rows.filter(pl.col("prompt").is_in(half), topic=topic)
-        edits = found.filter(method="probe").group_by("alpha").agg(pl.col("success", "coherence").mean())
-        fine = np.linspace(0, edits.height - 1, 600_001)
-        success, coherence = (
-            np.interp(fine, range(edits.height), edits.sort("alpha")[c]) for c in ("success", "coherence")
-        )
-        return success, coherence >= found.filter(method="clean")["coherence"].mean() - 1
 
-    expected = 0
-    for topic in ("coffee", "San Francisco"):
-        for choosing, scoring in (halves, halves[::-1]):
-            success, qualifies = curve(topic, choosing)
-            expected += curve(topic, scoring)[0][np.argmax(success * qualifies)] * len(scoring) / 31 / 2
-    assert leaderboard(rows)["success"].item() == pytest.approx(expected, abs=1e-4)
+def test_each_prompts_dose_is_the_best_on_the_three_quarters_that_follow_it():
+    rows = generations([smooth("probe", 0.3, 0.3)], topics=("tea",), prompts=31, seed=5, **NOISY_JUDGE)
+    counted = rank(rows).counted.sort("turn")
+    circle = 2 * counted["prompt_id"].to_list()
+    counts = pl.col("success") & (pl.col("coherence") >= counted["floor"][0])
+    assert counted["strength"].n_unique() > 1
+    for place, strength in enumerate(counted["strength"]):
+        others = rows.filter(pl.col("prompt_id").is_in(circle[place + 1 : place + 24]), method="probe")
+        totals = dict(others.group_by("strength").agg(counts.sum()).rows())
+        assert totals[strength] == max(totals.values())
+
+
+@pytest.mark.parametrize("prompts", [2, 3, 12])
+def test_a_prompts_own_texts_have_no_say_in_its_dose(prompts):
+    rows = generations([Ladder("probe", [0.5] * 5, [0] * 5)], prompts=prompts, samples=2)
+    chosen = rank(rows).counted
+    for prompt in range(min(prompts, 4)):
+        own = number == prompt
+        again = rank(rows.with_columns(pl.col("success") ^ (own & (method == "probe")))).counted
+        assert again.filter(own)["strength"].equals(chosen.filter(own)["strength"])
+
+
+def test_two_doses_that_tie_on_different_prompts_do_not_cancel_out():
+    """Leaving out one prompt at a time would give each the dose that fails on it, and score 0."""
+    rows = exact(Ladder("probe", [0, 0], [0, 0]), topics="abcdefgh", prompts=40)
+    coin = number.shuffle(seed=0).over("topic", "strength") % 2 == (pl.col("strength") == 0.1)
+    assert leaderboard(rows.with_columns(success=coin.fill_null(False)))["success"].item() > 0.3
 
 
 def test_choosing_among_equal_strengths_does_not_flatter_the_winner():
     ladder = Ladder("steering", [0.4] * 30, [0] * 30, strengths=tuple(np.linspace(0.1, 1, 30)))
-    runs = [generations([ladder], seed=seed) for seed in range(25)]
-    best = [
-        rows.filter(method="steering").group_by("topic", "alpha").agg(pl.col("success").mean())
-        for rows in runs
-    ]
-    assert np.mean([found.group_by("topic").max()["success"].mean() for found in best]) > 0.52
-    assert np.mean([leaderboard(rows)["success"].item() for rows in runs]) == pytest.approx(0.4, abs=0.04)
+    boards = pl.concat(leaderboard(exact(ladder, seed=seed)) for seed in range(25))
+    assert boards["paper_success"].mean() > 0.52
+    assert boards["success"].mean() == pytest.approx(0.4, abs=0.04)
 
 
-def test_intervals_cover_the_true_rate_and_the_true_difference_about_95_percent_of_the_time():
-    ladders = [
-        smooth("a", 0.2, 0.22),
-        smooth("b", 0.55, 0.38),
-        Ladder("c", [0.3], [0]),
-        smooth("d", 0.15, 0.5),
-    ]
-    truth = {ladder.method: true_score(ladder) for ladder in ladders}
-    covered = {name: [] for name in [*truth, "differences"]}
-    for seed in range(150):
-        ranking = Ranking(label(generations(ladders, prompts=40, seed=seed)))
-        for name, low, high in ranking.leaderboard.select("series", "low", "high").rows():
-            covered[name].append(low <= truth[name] <= high)
-        for first, second, low, high in ranking.differences.select("series", "other", "low", "high").rows():
-            covered["differences"].append(low <= truth[first] - truth[second] <= high)
-    shares = {name: np.mean(hits) for name, hits in covered.items()}
+@pytest.mark.slow
+@pytest.mark.parametrize(("prompts", "topics"), [(24, 2), (70, 10)])
+def test_intervals_cover_the_true_rate_and_the_true_difference_about_95_percent_of_the_time(prompts, topics):
+    shares = {name: found[0] for name, found in coverage.measure(range(200), prompts, topics).items()}
     assert min(shares.values()) >= 0.9, shares
-    assert 0.93 <= np.mean([shares[name] for name in "abc"]) <= 0.985, shares
-    assert 0.93 <= shares["differences"] <= 0.985, shares
+    assert 0.93 <= shares.pop("differences") <= 0.98
+    assert 0.93 <= mean(shares.values()) <= 0.98, shares
 
 
-def test_intervals_still_cover_when_a_noisy_judge_misleads_the_choice_on_many_topics():
-    ladders = [Ladder("inside", [0.5], [0.5]), Ladder("outside", [0.5], [1.5])]
-    covered = []
-    for seed in range(60):
-        ranking = Ranking(label(generations(ladders, "abcdefghij", prompts=70, seed=seed, **NOISY_JUDGE)))
-        inside, outside = (only(ranking.leaderboard, series=ladder.method) for ladder in ladders)
-        gap = ranking.compare([(("inside", 9), ("outside", 9))]).row(0, named=True)
-        covered.append(
-            [row["low"] <= true <= row["high"] for row, true in ((inside, 0.5), (outside, 0), (gap, 0.5))]
-        )
-    assert np.mean(covered, axis=0).min() >= 0.85, np.mean(covered, axis=0)
+def test_an_uncertain_floor_widens_the_interval():
+    rows = generations([Ladder("probe", [1], [1])], topics="abcdefghij", prompts=50)
+    steady = rows.with_columns(coherence=pl.when(method="clean").then(7.5).otherwise("coherence"))
+    noisy = steady.with_columns(pl.col("coherence") + (method == "clean") * (number % 2 * 8 - 4))
+    steady, noisy = (leaderboard(rows).row(0, named=True) for rows in (steady, noisy))
+    assert steady["success"] == noisy["success"]
+    assert noisy["high"] - noisy["low"] > 2 * (steady["high"] - steady["low"])
 
 
 def test_copies_of_a_prompts_sample_do_not_narrow_the_interval():
-    rows = generations([smooth("probe", 0.3, 0.3)])
+    rows = exact(smooth("probe", 0.3, 0.4), prompts=100)
     copied = pl.concat(rows.with_columns(sample=pl.lit(n, pl.Int64)) for n in range(5))
-    assert_frame_equal(leaderboard(copied), leaderboard(rows))
+    assert_frame_equal(*(leaderboard(each).select("success", "low", "high") for each in (copied, rows)))
 
 
-def test_topics_weigh_equally_whatever_their_number_of_rows():
-    rows = exact(
-        Ladder("probe", [1], [0], topics=("a",)),
-        Ladder("probe", [0], [0], topics=("b",)),
-        topics="ab",
-        samples=4,
-    )
-    rows = rows.filter((pl.col("topic") == "a") | (pl.col("sample") == 0))
-    assert leaderboard(rows)["success"].item() == pytest.approx(0.5)
+def test_a_rate_is_a_plain_count_when_topics_have_different_prompts():
+    rows = exact(Ladder("probe", [1], [0], topics="a"), Ladder("probe", [0], [0], topics="b"), topics="ab")
+    rows = rows.filter((pl.col("topic") == "a") | (number < 8))
+    assert leaderboard(rows).select("success", "counted", "texts").row(0) == (0.75, 24, 32)
 
 
 def test_a_perfect_score_still_has_an_interval_and_two_prompts_prove_no_difference():
@@ -135,28 +210,58 @@ def test_differences_are_paired_by_prompt():
     assert not differences(rows)["within_noise"].item()
 
 
-def test_a_topic_with_no_qualifying_strength_counts_as_zero_and_is_counted():
-    rows = exact(
-        Ladder("probe", [1], [0], topics=("a",)),
-        Ladder("probe", [1], [3], topics=("b",)),
-        Ladder("sae", [1], [3]),
-        topics="ab",
-    )
-    assert leaderboard(rows).select("series", "success", "topics_qualified").rows() == [
-        ("probe", 0.5, 1),
-        ("sae", 0, 0),
-    ]
-
-
 def test_skipping_the_hard_topic_earns_no_place():
     rows = exact(
-        Ladder("sae", [0, 1], [0.25, 1.25], topics=("easy",)),
+        Ladder("sae", [1], [0], topics=("easy",)),
         Ladder("probe", [1], [0], topics=("easy",)),
         Ladder("probe", [0], [0], topics=("hard",)),
         topics=("easy", "hard"),
-    )
+    ).with_columns(pl.col("success") & ((method != "sae") | (number >= 6)))
     assert leaderboard(rows).select("series", "success").rows() == [("probe", 0.5), ("sae", 0.75)]
-    assert differences(rows).select("difference", "topics", "same_topics").rows() == [(0.25, 1, False)]
+    assert differences(rows).select("difference", "topics", "same_prompts").rows() == [(0.25, 1, False)]
+
+
+def test_an_entry_on_a_few_prompts_is_compared_on_those():
+    rows = exact(*(Ladder(name, [1], [0]) for name in ("probe", "steering", "sae", "mine")))
+    hits = pl.coalesce(
+        pl.when(method="probe").then(number < 12),  # 50% of all, and of the first four 100%
+        pl.when(method="steering").then(number >= 4),  # 83%, and 0%
+        (number < 3) & (method != "clean"),  # 75% of the first four
+    )
+    rows = rows.with_columns(success=hits).filter(~method.is_in(["sae", "mine"]) | (number < 4))
+    assert leaderboard(rows).select("series", "prompts").rows() == [
+        ("steering", 24),
+        ("sae", 4),
+        ("mine", 4),
+        ("probe", 24),
+    ]
+    gap = only(differences(rows), series="sae", other="probe")
+    assert (gap["difference"], gap["prompts"], gap["same_prompts"], gap["within_noise"]) == (
+        -0.25,
+        4,
+        False,
+        True,
+    )
+
+
+def test_a_dose_that_ran_on_a_few_prompts_is_counted_only_there():
+    rows = exact(Ladder("probe", [0, 1], [0, 0])).filter(pl.col("strength").ne_missing(0.15) | (number < 6))
+    assert leaderboard(rows).select("counted", "texts").row(0) == (12, 48)
+
+
+def test_suppression_counts_coherent_texts_without_the_topic_whatever_the_dose():
+    none = {"alpha": None, "strength": None, "goal": "suppress"}
+    rows = exact(Ladder("steering", [0], [4], strengths=(-1,)), Ladder("ablation", [0], [0], settings=none))
+    had = rows.filter(method="clean")["success"].sum()
+    assert leaderboard(rows).select("goal", "series", "success", "raw_success", "texts").rows() == [
+        ("suppress", "ablation", 1, 1, had),
+        ("suppress", "steering", 0, 1, had),
+    ]
+
+
+def test_two_conversations_that_share_a_prompts_text_stay_apart():
+    rows = generations(typical())
+    assert_frame_equal(leaderboard(rows.with_columns(prompt=pl.lit("Hello"))), leaderboard(rows))
 
 
 @pytest.mark.parametrize(
@@ -167,6 +272,7 @@ def test_skipping_the_hard_topic_earns_no_place():
         ({}, {"keep_error": True}),
         ({}, {"transfer": True}),
         ({}, {"layer": 3}),
+        ({}, {"last_layer": 11}),
         ({"artifact": "one/sae"}, {"artifact": "two/sae"}),
         ({"feature": 1}, {"feature": 2}),
     ],
@@ -189,8 +295,13 @@ def test_a_feature_or_artifact_of_each_topics_own_makes_one_entry():
 
 
 def test_another_schedule_is_ranked_and_compared_apart():
-    ranking = Ranking(label(generations(everything())))
-    assert ranking.leaderboard.filter(rank=1)["schedule"].to_list() == ["always", "until-hit"]
+    ranking = rank(generations(everything()))
+    assert ranking.leaderboard.filter(rank=1).select("goal", "schedule").rows() == [
+        ("promote", "always"),
+        ("promote", "my own"),
+        ("promote", "until-hit"),
+        ("suppress", "always"),
+    ]
     assert ranking.controls.filter(schedule="until-hit").select("series", "other").rows() == [
         ("logit-lens (until-hit, error kept)", "logit-bias (until-hit)")
     ]
@@ -202,18 +313,22 @@ def test_suppression_and_its_prompts_leave_the_leaderboard_alone():
     rows = generations([*typical(), Ladder("steering", [1], [0], strengths=(-0.5,))])
     inviting = pl.col("inviting")
     rows = rows.with_columns(coherence=pl.when(inviting).then(10.0).otherwise("coherence"))
-    assert_frame_equal(leaderboard(rows), leaderboard(rows.filter(~inviting)))
+    assert_frame_equal(leaderboard(rows).filter(goal="promote"), leaderboard(rows.filter(~inviting)))
 
 
 def test_a_positive_strength_with_a_negative_alpha_is_no_suppression():
     assert leaderboard(exact(Ladder("sae", [1], [0], settings={"alpha": -0.5})))["success"].item() == 1
 
 
-def test_failed_judgements_are_not_zeros():
+def test_an_unjudged_text_does_not_count_and_an_unscored_one_is_left_out():
     rows = exact(Ladder("probe", [1], [0.5]))
-    failed = (method == "probe") & (pl.int_range(pl.len()) % 3 == 0)
-    row = leaderboard(rows.with_columns(coherence=pl.when(~failed).then("coherence"))).row(0, named=True)
-    assert (row["success"], row["coherence"]) == pytest.approx((1, 7))
+    kept = pl.when((method != "probe") | (number % 4 > 0))
+    row = leaderboard(rows.with_columns(coherence=kept.then("coherence"))).row(0, named=True)
+    assert (row["success"], row["raw_success"], row["success_coherence"]) == (0.75, 1, 7)
+    assert leaderboard(rows.with_columns(success=kept.then("success"))).select("success", "texts").row(0) == (
+        1,
+        36,
+    )
 
 
 def test_a_method_that_the_judge_has_not_reached_is_left_out_not_failed():
@@ -222,10 +337,10 @@ def test_a_method_that_the_judge_has_not_reached_is_left_out_not_failed():
     assert leaderboard(rows)["series"].to_list() == ["probe"]
 
 
-def test_an_unfinished_condition_is_held_to_its_own_prompts_clean_coherence():
-    hard = pl.col("prompt") < "Prompt 2"
-    rows = exact(Ladder("probe", [1], [0])).with_columns(pl.col("coherence") - 5 * hard)
-    assert leaderboard(rows.filter(hard | (method == "clean")))["success"].item() == 1
+def test_the_papers_measure_holds_an_unfinished_condition_to_its_own_prompts_clean_coherence():
+    hard = number < 6
+    rows = exact(Ladder("probe", [1], [0])).with_columns(pl.col("coherence") - 4 * hard)
+    assert leaderboard(rows.filter(hard | (method == "clean")))["paper_success"].item() == 1
 
 
 def test_where_the_topic_appears_is_read_at_the_chosen_strength():

@@ -9,7 +9,7 @@ from tests.analysis.simulate import Ladder, generations
 
 
 def frame(hits, prompts=None, topics="coffee"):
-    return pl.DataFrame({"success": hits, "prompt": prompts or range(len(hits)), "topic": topics})
+    return pl.DataFrame({"success": hits, "prompt_id": prompts or range(len(hits)), "topic": topics})
 
 
 @pytest.mark.parametrize("hits", [0, 1, 77, 200])
@@ -18,8 +18,8 @@ def test_independent_rows_get_wilsons_interval(hits):
     assert rate(frame([n < hits for n in range(200)])) == pytest.approx((hits / 200, *expected), abs=5e-4)
 
 
-def test_topics_weigh_equally():
-    assert rate(frame([True, True, True, False], topics=["a", "a", "a", "b"])).value == 0.5
+def test_a_rate_is_a_plain_count_over_topics():
+    assert rate(frame([True, True, True, False], topics=["a", "a", "a", "b"])).value == 0.75
 
 
 def test_intervals_cover_about_95_percent_when_a_prompts_rows_go_together():

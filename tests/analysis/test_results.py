@@ -1,11 +1,12 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
-from interv.analysis import Results, selection, wording
-from tests.analysis.simulate import Ladder, everything, smooth, stored
+from interv.analysis import Results, wording
+from tests.analysis.simulate import TEMPLATES, Ladder, everything, smooth, stored
 
 pooled = pl.col("topic").is_null()
 
@@ -43,19 +44,19 @@ def test_opens_is_the_share_of_all_texts_whose_first_word_is_the_topic(results):
 
 
 def test_the_pareto_front_is_the_points_that_nothing_dominates(results):
-    points = results.curves.filter(topic="coffee", role="method", schedule="always")
+    points = results.curves.filter(pl.col("role") != "control", topic="coffee", schedule="always")
     pairs = points.select("success", "coherence").rows()
     front = {p for p in pairs if not any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in pairs)}
     assert set(points.filter("pareto").select("success", "coherence").rows()) == front
 
 
 def test_suppression_counts_only_prompts_whose_clean_text_has_the_topic():
-    run = stored([Ladder("steering", [0], [0], strengths=(-0.5,))], topics=("coffee",), prompts=20)
+    run = stored([Ladder("steering", [0], [0], strengths=(-0.5,))], topics=("coffee",), prompts=20, noise=0)
     number = pl.col("prompt").str.extract(r"(\d+)").cast(int)
     success = pl.when(method="clean").then(pl.col("inviting") & (number < 8)).otherwise(number < 2)
     found = changed(run, success=success)
     assert found.suppression.filter(pooled).select("removed", "n").rows() == [(0.75, 8)]
-    assert "75% of the 8 clean texts" in found.finding[0]
+    assert "removes the topic and stays coherent in 75% of 8 texts" in found.finding[0]
     assert found.clean["success"] == 0
     assert "curves" not in found.tables
     assert "no clean text has the topic" in changed(run, success=False).finding[0]
@@ -102,19 +103,25 @@ def test_the_finding_tells_a_real_gap_from_noise_and_never_crowns_a_control():
     run = stored(ladders, prompts=60)
     twin = run.generations.filter(method="probe").with_columns(method=pl.lit("steering"))
     first, second = Results(replace(run, generations=pl.concat([run.generations, twin]))).finding
-    assert first.startswith("On toy, probe at layer 9 leads")
-    assert second == "That is ahead of prompting; within noise of steering; behind logit-bias."
+    assert re.fullmatch(
+        r"On toy, no method clearly leads: .* for logit-bias, .* for probe and .* for steering.", first
+    )
+    assert second.endswith(
+        "probe at layer 9 is ahead of prompting; within noise of steering; behind logit-bias."
+    )
 
 
 def test_the_finding_holds_the_leader_against_every_method():
     ladders = [Ladder(name, [rate], [0]) for name, rate in (("sae", 1), ("probe", 0.99), ("steering", 0))]
-    assert "ahead of steering; within noise of" in Results(stored(ladders)).finding[1]
+    first, second = Results(stored(ladders, noise=0)).finding
+    assert first.startswith("On toy, no method clearly leads") and "steering" not in first
+    assert "ahead of steering; within noise of" in second
 
 
-def test_suppression_is_set_beside_a_random_direction_of_the_same_strength():
+def test_suppression_is_set_beside_a_random_direction():
     ladders = [Ladder(name, [rate], [0], strengths=(-0.5,)) for name, rate in (("probe", 0), ("random", 1))]
-    [sentence] = Results(stored(ladders)).finding
-    assert "removes the topic from 100%" in sentence and "random direction removes it from 0%" in sentence
+    first, second = Results(stored(ladders, noise=0)).finding
+    assert "removes the topic and stays coherent in 100%" in first and second == "That is ahead of random."
 
 
 def test_only_a_method_that_decodes_is_said_to_keep_its_error():
@@ -123,19 +130,60 @@ def test_only_a_method_that_decodes_is_said_to_keep_its_error():
     assert set(found["series"]) == {"sae (error kept)", "probe", "mine"}
 
 
-def test_a_note_says_when_the_held_out_prompts_miss_the_budget():
-    run = stored([Ladder("probe", [1], [0])], noise=0)
-    assert not any("held-out" in note for note in Results(run).notes)
-    first = sorted(run.generations["prompt"].unique())
-    harder = pl.col("prompt").is_in([first[at] for at in selection.split(24, seed=0)[0].prompts])
-    found = changed(run, pl.col("coherence") - 2 * (harder & (pl.col("method") == "probe")))
-    assert any("probe lost 2.0 points" in note for note in found.notes)
+def test_a_clear_leader_is_named_with_its_own_row_and_the_papers_order_beside_it():
+    ladders = [
+        Ladder("probe", [0.3], [-2.4], loops=(1,)),
+        Ladder("steering", [0.15], [0], settings={"last_layer": 11}),
+    ]
+    found = Results(stored(ladders, prompts=200, noise=0))
+    row, other = found.ranking.leaderboard.to_dicts()
+    assert found.finding == [
+        f"On toy, steering at layers 9-11 leads: it brings up the topic and stays coherent in "
+        f"{row['success']:.0%} of 400 texts (95% interval {100 * row['low']:.0f}–{row['high']:.0%}).",
+        "That is ahead of probe.",
+        "The paper's measure, in which a broken text can succeed, gives another order: "
+        f"probe {other['paper_success']:.0%} and steering {row['paper_success']:.0%}.",
+    ]
 
 
-def test_the_finding_says_when_no_strength_qualifies():
-    assert (
-        "no strength of probe stays within 1 point" in Results(stored([Ladder("probe", [1], [4])])).finding[0]
-    )
+def test_the_finding_says_when_no_text_counts():
+    assert "none of the texts counts" in Results(stored([Ladder("probe", [1], [4])])).finding[0]
+
+
+def test_an_entry_on_fewer_prompts_earns_a_note_and_a_word_in_the_finding():
+    run = stored([Ladder("probe", [0.5], [0]), Ladder("sae", [0.5], [0])])
+    assert not any("different prompts" in note for note in Results(run).notes)
+    kept = (pl.col("method") != "sae") | pl.col("prompt").str.contains(" [0-3] ")
+    found = Results(replace(run, generations=run.generations.filter(kept)))
+    assert any("Entries cover different prompts" in note for note in found.notes)
+    assert "of only 8 for sae" in found.finding[0] and "on the 4 prompts and 2 topics" in found.finding[1]
+
+
+def test_a_pilots_doses_pool_by_rung_and_given_ones_by_value():
+    ladders = [
+        smooth("probe", 1, 1, strengths=(0.2, 0.4, 0.8), settings={"layer": at}, piloted=True)
+        for at in (4, 14)
+    ]
+    run = stored(ladders)
+    given = stored([Ladder("probe", [1], [0], strengths=(0.3,), settings={"layer": 4})]).generations
+    found = Results(replace(run, generations=pl.concat([run.generations, given.filter(method="probe")])))
+    assert found.curves.filter(pooled, layer=4).select("dose", "doses", "topics").rows() == [
+        ("rung 1", "strength 0.1 to 0.17", 2),
+        ("rung 2", "strength 0.2 to 0.34", 2),
+        ("strength 0.3", "strength 0.3", 2),
+        ("rung 3", "strength 0.4 to 0.68", 2),
+    ]
+    assert found.tables["layers"].filter(pooled).select("layer", "dose").rows() == [
+        (4, "rung 2"),
+        (14, "rung 2"),
+    ]
+
+
+def test_templates_are_promptings_doses_in_the_order_given_and_can_be_on_the_pareto_front():
+    points = Results(
+        stored([Ladder("prompting", [0.2, 0.6, 1], [0, 1, 2]), Ladder("probe", [0.5], [3])])
+    ).curves
+    assert points.filter(pooled, "pareto")["template"].to_list() == TEMPLATES[:3]
 
 
 def test_an_unjudged_run_has_a_finding_and_no_leaderboard():
@@ -147,7 +195,7 @@ def test_an_unjudged_run_has_a_finding_and_no_leaderboard():
 
 def test_notes_count_missing_rows_and_scores():
     run = stored([Ladder("prompting", [1], [0])], prompts=10)
-    run.info["planned_rows"] = 100
+    run.info.planned_rows = 100
     notes = " ".join(changed(run, coherence=pl.when(pl.int_range(pl.len()) >= 3).then("coherence")).notes)
     assert "40 of 100 planned" in notes
     assert "3 of 40 generations have no coherence score" in notes
@@ -164,7 +212,7 @@ def test_a_note_names_a_topic_that_the_clean_model_often_brings_up():
 @pytest.mark.parametrize(("judge", "noted"), [("builtin", True), ("llama", False)])
 def test_french_scored_by_the_builtin_judge_earns_a_note(judge, noted):
     run = stored([Ladder("probe", [1], [0])], topics=("french",))
-    run.info["judge"]["name"] = judge
+    run.info.judge.name = judge
     assert any("English alone" in note for note in Results(run).notes) == noted
 
 

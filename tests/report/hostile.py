@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from interv.store.info import Skip
 from tests.analysis.simulate import Ladder, smooth, stored
 
 MARKUP = '</script><!--<script><img src=x onerror="window.hacked=1"><b>bold</b>'
@@ -18,10 +19,8 @@ def hostile(folder):
         topics=TOPICS,
         prompts=6,
     )
-    run.info.update(command=MARKUP, notes=[MARKUP + "\x1b[31m"], settings={MARKUP: MARKUP})
-    run.info["skipped"] = [
-        {"method": "sae", "topic": MARKUP, "layer": None, "strength": None, "reason": MARKUP}
-    ]
+    run.info.command, run.info.notes, run.info.settings = MARKUP, [MARKUP + "\x1b[31m"], {MARKUP: MARKUP}
+    run.info.skipped = [Skip(method="sae", topic=MARKUP, reason=MARKUP)]
     rows = run.generations.with_columns(
         prompt="=cmd() " + pl.col("prompt") + MARKUP, text=f"\n-2+3 {MARKUP} |\u2028" + pl.col("text")
     )

@@ -67,21 +67,21 @@ def test_a_method_has_one_colour_in_every_chart(browser, run):
             "points => points.map(p => [p.__data__.datum.series.split(' ')[0], p.getAttribute('fill')])"
         )
     pairs = set(map(tuple, pairs))
-    assert len(pairs) == len({method for method, _ in pairs}) == len({colour for _, colour in pairs}) == 10
+    assert len(pairs) == len({method for method, _ in pairs}) == len({colour for _, colour in pairs}) == 12
 
 
 def test_the_filters_change_the_charts_to_that_topic_and_layer(browser, run):
     with opened(browser, run.folder / "report.html") as page:
         assert {point["topic"] for point in plotted(page, "success")} == {None}
         page.select_option("[name=topic]", label="coffee")
-        page.select_option("[name=layer]", "6")
+        page.select_option("[name=layer]", "layer 6")
         shown = [point["success"] for point in plotted(page, "success") if point["series"] == "sae"]
         expected = run.summary.filter(method="sae", topic="coffee", layer=6, kind="edit")["success"]
         assert shown == pytest.approx(expected.to_list(), abs=1e-4)
         assert set(page.locator(".explorer .tag").all_text_contents()) == {"coffee"}
         assert page.text_content(".examples .topic") == "coffee"
         empty = page.locator(".chart.empty").evaluate_all("charts => charts.map(c => c.dataset.chart)")
-        assert empty == ["suppression_coherence", "suppression"]
+        assert empty == ["suppression_doses", "suppression_coherence", "suppression"]
 
 
 def test_the_schedule_filter_parts_until_hit_from_the_papers_protocol(browser, run):
@@ -102,7 +102,7 @@ def test_choosing_a_point_shows_its_texts_beside_the_clean_ones(browser, run):
         point.hover()
         assert "probe, layer" in page.text_content("#vg-tooltip-element")
         point.click()
-        layer = run.results.best_layers.filter(series="probe")["layer"].item()
+        layer = run.results.ranking.best_layers.filter(series="probe")["layer"].item()
         page.click(".explorer .more")
         pairs = page.locator(".explorer .pair").all()
         assert len(pairs) == 16
@@ -117,6 +117,27 @@ def test_choosing_a_point_shows_its_texts_beside_the_clean_ones(browser, run):
                 t["text"].item().strip() for t in (clean, edited)
             ]
             assert pair.locator("mark").all_text_contents() == ["San Francisco"] * edited["success"].item()
+
+
+def test_the_pages_leaderboard_is_the_runs(browser, run):
+    with opened(browser, run.folder / "report.html") as page:
+        rows = page.locator(".leaderboard > .scroll tbody tr:not(.unedited)").all()
+        for shown, row in zip(rows, run.results.ranking.best_layers.to_dicts(), strict=True):
+            assert f"{row['series']} {row['site'] or ''}".strip() in " ".join(
+                shown.locator("th").inner_text().split()
+            )
+            assert shown.locator("strong").inner_text() == f"{row['success']:.0%}"
+            assert shown.locator("[data-label=texts]").inner_text() == f"{row['counted']} of {row['texts']}"
+
+
+def test_a_spans_rung_opens_each_topics_own_strength(browser, run):
+    with opened(browser, run.folder / "report.html") as page:
+        page.select_option("[name=layer]", "layers 6-9")
+        assert {point["series"] for point in plotted(page, "success")} == {"vector"}
+        page.locator(f"[data-chart=success] {POINTS}").last.click()
+        assert page.input_value("[name=entry]") == "vector, layers 6-9"
+        assert page.text_content("[name=level] :checked") == "rung 7: strength 0.66 to 1.05"
+        assert "of these 48 texts" in page.text_content(".explorer .caption")
 
 
 def test_markup_in_prompts_topics_and_generations_stays_text(browser, tmp_path):
@@ -135,7 +156,7 @@ def test_markup_in_prompts_topics_and_generations_stays_text(browser, tmp_path):
 
 def test_runs_stand_side_by_side_and_judges_stand_apart(browser, tmp_path):
     same, other = stored(model="second", seed=1), stored(model="third", seed=2)
-    other.info["judge"].update(id="strict-1", name="strict")
+    other.info.judge.id, other.info.judge.name = "strict-1", "strict"
     other.generations.replace_column(-1, pl.Series("judge", ["strict-1"] * other.generations.height))
     runs = [Run(run) for run in (stored(), same, other, stored(model="unjudged", judged=False))]
     with opened(browser, report(runs, out=tmp_path / "all.html")) as page:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 from interv.errors import InputError
 from interv.report.explorer import explorer
 from interv.run import Run, load, report
+from interv.store.info import Skip
 from interv_cli.main import app
 from interv_cli.tables import print_run
 from tests.analysis.simulate import Ladder, everything, save, smooth, stored
@@ -38,11 +40,12 @@ def test_charts_are_valid_altair_objects_that_a_notebook_can_show():
     assert "text/html" in chart._repr_mimebundle_()
 
 
-def test_the_command_prints_the_reports_path_and_exports_each_run(tmp_path):
+def test_the_command_prints_the_tables_and_the_reports_path_and_exports_each_run(tmp_path):
     folders = [str(save(stored(SMALL, tmp_path / name, model=name))) for name in ("one", "two")]
     options = ["--out", str(tmp_path / "both.html"), "--export", str(tmp_path / "out"), "--format", "md"]
     result = CliRunner().invoke(app, ["report", *folders, *options])
-    assert result.stdout.strip() == str(tmp_path / "both.html")
+    assert result.stdout.splitlines()[-1] == str(tmp_path / "both.html")
+    assert result.stdout.count("edit at every step") == 2 and "On two," in result.stdout
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"comparison.md", "1-one", "2-two"}
     with pytest.raises(InputError, match="2 different runs"):
         load(folders)
@@ -50,11 +53,11 @@ def test_the_command_prints_the_reports_path_and_exports_each_run(tmp_path):
 
 def test_another_budget_changes_the_leaderboard_and_every_sentence_about_it(tmp_path):
     folder = save(stored([Ladder("probe", [0, 1], [0, 2])], tmp_path, noise=0))
-    assert load(folder).leaderboard["success"].item() == pytest.approx(0.5)
-    strict = load(folder, budget=0.5)
-    assert strict.leaderboard["success"].item() == pytest.approx(0.25)
-    page = strict.report().read_text()
-    assert "within 0.5 points of clean" in page and "within 1 point" not in page
+    assert load(folder).leaderboard["success"].item() == 0
+    lenient = load(folder, budget=2)
+    assert lenient.leaderboard["success"].item() == lenient.counted["counts"].mean() == 1
+    page = lenient.report().read_text()
+    assert "at least 5.50 out of 10" in page and "6.50" not in page.split("<script")[0]
     with pytest.raises(InputError, match="--budget"):
         report(folder, budget=-1)
 
@@ -62,7 +65,7 @@ def test_another_budget_changes_the_leaderboard_and_every_sentence_about_it(tmp_
 def test_missing_shards_are_named_and_a_joined_report_replaces_no_shards_own(tmp_path, capsys):
     for index, ladder in enumerate(SMALL, 1):
         shard = stored([ladder], tmp_path / f"shard-{index}")
-        shard.info.update(shard=[index, 4], grid="one", identity={})
+        shard.info.shard, shard.info.grid = (index, 4), "one"
         save(shard)
     path = report(tmp_path)
     assert path == tmp_path / "report.html" and not list(tmp_path.glob("*/report.html"))
@@ -74,7 +77,7 @@ def test_the_heat_map_tells_a_concept_that_a_method_cannot_express_from_one_that
     ladders = [Ladder(name, [1], [0], topics=("coffee",)) for name in ("logit-lens", "probe")]
     run = stored(ladders, topics=("coffee", "french"))
     where = {"method": "logit-lens", "topic": "french", "layer": 9, "strength": None}
-    run.info["skipped"] = [where | {"reason": "not applicable: it has no tokens"}]
+    run.info.skipped = [Skip(**where, reason="not applicable: it has no tokens")]
     [cells] = Run(run).charts["topics"].to_dict()["datasets"].values()
     french = {cell["series"]: cell["text"] for cell in json.loads(cells) if cell["topic"] == "french"}
     assert french == {"logit-lens": "n/a", "clean": "0%"}
@@ -104,7 +107,7 @@ def test_a_bad_destination_is_refused_and_the_run_is_untouched(tmp_path, monkeyp
         pl.col("method").is_in(["clean", "prompting"]),
         pl.col("method").is_in(["clean", "logit-bias"]),
         pl.col("inviting"),
-        pl.col("alpha").is_null() & (pl.col("method") != "prompting"),
+        pl.col("goal").is_null(),
         pl.col("prompt") == "Prompt 1 begins",
         pl.int_range(pl.len()).shuffle(seed=0) < 300,
     ],
@@ -128,6 +131,21 @@ def test_any_part_of_a_run_gives_a_report_that_says_it_is_unfinished(tmp_path, c
     shown = re.sub(r"<script.*", "", run.save().read_text(), flags=re.DOTALL)
     assert "This run is unfinished" in shown
     assert not re.search(r"\b(nan|None)\b", shown)
+
+
+def test_a_run_that_is_not_scored_yet_gives_a_report_that_says_so(tmp_path, capsys):
+    whole = stored(everything(), tmp_path, prompts=4)
+    run = Run(replace(whole, generations=whole.generations.with_columns(success=pl.lit(None, pl.Boolean))))
+    print_run(run)
+    assert "aren't scored" in capsys.readouterr().out and "scored for success" in run.save().read_text()
+
+
+def test_a_format_1_run_is_ranked_by_coherent_success_from_its_stored_texts():
+    run = load(Path(__file__).parents[1] / "store/format1/run", budget=3)
+    floor = max(run.generations.filter(method="clean")["coherence"].mean() - 3, 3)
+    real = run.generations.join(run.counted, on=["method", "alpha", "topic", "prompt_id"], how="semi")
+    counts = real.group_by("method").agg((pl.col("success") & (pl.col("coherence") >= floor)).mean())
+    assert dict(counts.rows()) == pytest.approx(dict(run.leaderboard.select("method", "success").rows()))
 
 
 def test_sections_without_data_are_left_out(tmp_path):
@@ -157,7 +175,7 @@ def test_the_closing_table_fits_80_columns_and_loses_no_figure(capsys, monkeypat
     assert ("judged by simulated" in out) == judged
     assert "Probe accuracy on held-out pairs: coffee 95%" in out
     assert re.search(
-        rf"sae +9 +{run.leaderboard.filter(series='sae', layer=9)['success'].item():.0%}"
+        rf"sae, layer 9 +{run.leaderboard.filter(series='sae', layer=9)['success'].item():.0%}"
         if judged
         else "strength 0.22",
         out,

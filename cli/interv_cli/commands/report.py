@@ -25,10 +25,16 @@ def report(
         ),
     ] = None,
     budget: Annotated[
-        float, typer.Option(metavar="B", help="The mean coherence that an edit may lose and still count.")
+        float, typer.Option(metavar="B", help="How far below clean coherence a text may be and count.")
     ] = 1.0,
 ) -> None:
-    """Write one self-contained HTML report of a run, or of several side by side."""
+    """Print a run's leaderboard, and write one self-contained HTML report of it, or of several."""
+    from interv.run import open_runs
     from interv.run import report as write_report
+    from interv_cli.tables import print_run
 
-    print(write_report(runs, out=out, export=export, formats=formats, budget=budget))
+    opened = open_runs(runs, budget)
+    path = write_report(opened, out=out, export=export, formats=formats)
+    for run in opened:
+        print_run(run)
+    print(f"\n{path}")

@@ -20,7 +20,7 @@ function setUp(article) {
   form?.addEventListener("change", () => {
     const { topic, layer, schedule } = form.elements;
     filters.topic = topic.value === "" ? null : run.topics[topic.value];
-    filters.layer = layer.value === "" ? null : Number(layer.value);
+    filters.layer = layer.value || null;
     filters.schedule = schedule.value || null;
     for (const element of charts) refilter(element, filters);
     explorer.show();

@@ -19,23 +19,35 @@ function highlighted(text, forms) {
   return shown.split(word).map((part, place) => (place % 2 ? make("mark", "", part) : part));
 }
 
-function textCell(heading, forms, text, success, coherence) {
-  const facts = [heading, success ? "has the topic" : "no topic"];
-  if (coherence !== null) facts.push(`coherence ${coherence.toFixed(1)}`);
+function textCell(heading, forms, text, success, coherence, coherent) {
+  const facts = [heading, success === null ? "not scored" : success ? "has the topic" : "no topic"];
+  if (coherence !== null) facts.push(`coherence ${coherence.toFixed(1)}${coherent ? "" : ", below the floor"}`);
   // The stored verdict decides, so a highlight never contradicts the success rate.
   const body = make("div", "text", ...highlighted(text, success ? forms : []));
   return make("div", "", make("div", "aside", facts.join(" · ")), body);
 }
 
-const short = (number) => Number(number.toPrecision(4));
-const entryName = (row) => (row.layer === null ? row.series : `${row.series}, layer ${row.layer}`);
-const levelName = (row) =>
-  row.strength !== null ? `strength ${short(row.strength)}` : row.alpha !== null ? `α ${short(row.alpha)}` : "prompted";
-const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+const entryName = (row) => [row.series, row.site, row.goal === "suppress" && "suppressing"].filter(Boolean).join(", ");
 
-function offer(select, names, wanted) {
-  const distinct = [...new Set(names)];
-  select.replaceChildren(...distinct.map((name) => new Option(name, name)));
+// A rung is another strength or α for each topic, so it is named with their range.
+function doseName(rows) {
+  const [{ dose, strength, template }] = rows;
+  if (template) return `${dose}: ${template}`;
+  if (!dose.startsWith("rung")) return dose;
+  const values = rows.map((row) => Number((row.strength ?? row.alpha).toPrecision(3)));
+  const ends = new Set([Math.min(...values), Math.max(...values)]);
+  return `${dose}: ${strength === null ? "α" : "strength"} ${[...ends].join(" to ")}`;
+}
+
+function mean(conditions, key) {
+  const known = conditions.filter((row) => row[key] !== null);
+  const total = (part) => known.reduce((sum, row) => sum + row.n * part(row), 0);
+  return known.length ? total((row) => row[key]) / total(() => 1) : null;
+}
+
+function offer(select, values, wanted, name = (value) => value) {
+  const distinct = [...new Set(values)];
+  select.replaceChildren(...distinct.map((value) => new Option(name(value), value)));
   select.value = distinct.includes(wanted) ? wanted : distinct[0];
 }
 
@@ -55,9 +67,9 @@ class Explorer {
     const inTopic = this.edited.filter((row) => this.filters.topic === null || row.topic === this.filters.topic);
     offer(entry, inTopic.map(entryName), point ? entryName(point) : entry.value);
     const ladder = inTopic.filter((row) => entryName(row) === entry.value);
-    ladder.sort((a, b) => (a.strength ?? a.alpha) - (b.strength ?? b.alpha));
-    offer(level, ladder.map(levelName), point ? levelName(point) : level.value);
-    this.chosen = ladder.filter((row) => levelName(row) === level.value);
+    const at = (dose) => ladder.filter((row) => row.dose === dose);
+    offer(level, ladder.map((row) => row.dose), point?.dose ?? level.value, (dose) => doseName(at(dose)));
+    this.chosen = at(level.value);
     this.list(FIRST_TEXTS);
   }
 
@@ -97,12 +109,14 @@ class Explorer {
   caption(available) {
     if (!this.chosen.length) return "No method was run on this topic.";
     const total = this.chosen.reduce((sum, row) => sum + row.n, 0);
-    const scores = this.chosen.map((row) => row.coherence).filter((score) => score !== null);
-    const share = Number((100 * mean(this.chosen.map((row) => row.success))).toFixed(1));
-    const coherence = scores.length ? `, at a mean coherence of ${mean(scores).toFixed(1)}` : "";
+    const [success, counted, mark] = ["success", "coherent_success", "coherence"].map((key) => mean(this.chosen, key));
+    if (success === null) return "These texts aren't scored yet.";
+    const percent = (share) => `${Number((100 * share).toFixed(1))}%`;
+    const coherence = mark === null ? "" : `, at a mean coherence of ${mark.toFixed(1)}`;
+    const coherent = counted === null || this.chosen[0].goal === "suppress" ? "" : ` ${percent(counted)} are coherent successes.`;
     const which = this.chosen[0].kind === "suppression" ? "prompts whose clean text has the topic" : "a random sample";
     const sample = available < total ? ` ${available} of them are here: ${which}.` : "";
-    return `The topic appears in ${share}% of these ${total.toLocaleString("en")} texts${coherence}.${sample}`;
+    return `The topic appears in ${percent(success)} of these ${total.toLocaleString("en")} texts${coherence}.${coherent}${sample}`;
   }
 }
 
@@ -119,16 +133,14 @@ function showExamples(section, run, wanted) {
     const cell = (kind, heading, missing) => {
       const row = own.find((row) => row.example === kind);
       if (!row) return make("div", "aside", missing);
-      const title = row.method === "prompting" ? "Prompted" : `${heading}: ${levelName(row)}`;
-      return textCell(title, forms, row.text, row.success, row.coherence);
+      return textCell(`${heading}: ${doseName([row])}`, forms, row.text, row.success, row.coherence, row.coherent);
     };
-    const prompted = own[0].method === "prompting";
     return make(
       "div",
       "pair",
       make("div", "prompt", dot, name, " ", make("span", "aside", `after “${own[0].prompt}”`)),
-      cell("best", "Best", prompted ? "Outside the coherence budget" : "No strength qualifies"),
-      cell("strongest", "Strongest", prompted ? "" : "The best strength is the strongest that was tried"),
+      cell("best", "Best"),
+      cell("strongest", "Strongest", "The best dose is the strongest that was tried"),
     );
   });
   section.querySelector(".topic").textContent = topic;

@@ -1,0 +1,119 @@
+"""A run's result in sentences. Every figure in them is a cell of the leaderboard, where there is one."""
+
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from interv.analysis import wording as say
+from interv.analysis.conditions import BOARD, ENTRY, PAPER
+from interv.analysis.ranking import Ranking
+from interv.analysis.wording import Row, interval, listed, percent
+
+if TYPE_CHECKING:
+    from interv.analysis.results import Results
+
+VERBS = {
+    "promote": ("brings up the topic", "have the topic"),
+    "suppress": ("removes the topic", "lose the topic"),
+}
+
+
+def finding(results: "Results") -> list[str]:
+    sentences: list[str] = []
+    ranking = results.ranking
+    for entries in ranking.best_layers.partition_by(BOARD):
+        rows = entries.to_dicts()
+        found = [*_ranked(ranking, rows, _opening(results, rows[0], not sentences)), *_paper(rows)]
+        sentences += [" ".join(found)] if sentences else found
+    if not sentences:
+        for points in results.curves, results.suppression.rename({"removed": "success"}):
+            pooled = points.filter(pl.col("topic").is_null()).sort(pl.col("schedule") != PAPER)
+            for board in pooled.partition_by("schedule"):
+                sentences.append(_unranked(results, board, not sentences))
+        why = (
+            "Too few prompts were judged" if results.rows["coherent"].count() else "Coherence was not judged"
+        )
+        sentences[1:1] = [f"{why}, so there is no leaderboard: a success may be broken text."] * bool(
+            sentences
+        )
+    if results.suppression.is_empty() and results.summary.filter(goal="suppress")["success"].count():
+        sentences.append("Suppression could not be scored, because no clean text has the topic.")
+    return sentences or [f"This run of {results.model} has no edited generations to compare yet."]
+
+
+def _opening(results: "Results", row: Row, first: bool) -> str:
+    parts = [f"on {results.model}"] * first + ["for suppression"] * (row["goal"] == "suppress" and not first)
+    parts += [f"outside the paper's protocol ({row['schedule']})"] * (row["schedule"] != PAPER)
+    opening = ", ".join(parts)
+    return opening[0].upper() + opening[1:]
+
+
+def contenders(ranking: Ranking, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    """One board's first entry that isn't a control, then those that it doesn't beat beyond noise. Also its
+    differences from all the others."""
+    top, *others = sorted(rows, key=lambda row: row["role"] == "control")
+    first, *rest = (tuple(row[key] for key in ENTRY) for row in (top, *others))
+    pairs = ranking.compare([(first, other) for other in rest]).to_dicts()
+    beaten = {pair["other"] for pair in pairs if pair["low"] > 0}
+    return [top, *(row for row in others if row["series"] not in beaten)], pairs
+
+
+def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
+    close, pairs = contenders(ranking, rows)
+    top, (verb, plural) = close[0], VERBS[rows[0]["goal"]]
+    if not any(row["success"] for row in rows):
+        return [f"{opening}, no method {verb} and stays coherent: none of the texts counts."]
+    if len(close) > 1:
+        most = max(row["texts"] for row in rows)
+        shares = listed(
+            percent(row["success"])
+            + f" of only {row['texts']}" * (row["texts"] < most) + f" for {_short(row)}"
+            for row in sorted(close, key=lambda row: row["rank"])
+        )
+        result = f"{opening}, no method clearly leads: the share of texts that {plural} and stay coherent is "
+        result += f"{shares}."
+        whose = f"With a 95% interval of {interval(top)}, {say.name(_short(top), top['site'])}"
+    else:
+        result = (
+            f"{opening}, {say.name(top['series'], top['site'])} {'leads: it ' * bool(pairs)}{verb} and stays "
+            f"coherent in {percent(top['success'])} of {say.count(top['texts'], 'text')} "
+            f"(95% interval {interval(top)})."
+        )
+        whose = "That"
+    parts = [f"{word} {listed(map(_other, found), most=9)}" for word, found in say.by_verdict(pairs).items()]
+    return [result, f"{whose} is {'; '.join(parts)}."] if parts else [result]
+
+
+def _short(row: Row) -> str:
+    return say.unscheduled(row["series"], row["schedule"])
+
+
+def _other(pair: Row) -> str:
+    other = say.unscheduled(pair["other"], pair["schedule"])
+    return other if pair["same_prompts"] else f"{other} ({say.shared(pair)})"
+
+
+def _paper(rows: list[Row]) -> list[str]:
+    gaps = (
+        (a["success"] - b["success"], a["paper_success"] - b["paper_success"])
+        for a, b in combinations(rows, 2)
+    )
+    if all(ours * papers >= 0 for ours, papers in gaps):
+        return []
+    order = sorted(rows, key=lambda row: -row["paper_success"])
+    shares = listed((f"{_short(row)} {percent(row['paper_success'])}" for row in order), most=9)
+    return [f"The paper's measure, in which a broken text can succeed, gives another order: {shares}."]
+
+
+def _unranked(results: "Results", points: pl.DataFrame, first: bool) -> str:
+    order = pl.col("role") != "method", -pl.col("n").cast(int), -pl.col("success"), "edit_distance"
+    top = points.sort(order, maintain_order=True).row(0, named=True)
+    verb, _ = VERBS[top["goal"]]
+    where = f" at {top['doses']}" if top["doses"] else ""
+    if points["n"].n_unique() > 1:
+        where += f", among the doses that have {say.count(top['n'], 'text')}"
+    return (
+        f"{_opening(results, top, first)}, {say.name(top['series'], top['site'])} {verb} in up "
+        f"to {percent(top['success'])} of texts (95% interval {interval(top)}){where}."
+    )

@@ -1,0 +1,61 @@
+"""What a reader must know before quoting the figures."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from interv.analysis.conditions import CLEAN, ENTRY
+from interv.analysis.wording import listed, percent
+
+if TYPE_CHECKING:
+    from interv.analysis.results import Results
+
+COMMON = 0.1  # a clean success rate that earns a note
+
+
+def notes(results: "Results") -> list[str]:
+    info, rows, ranking = results.info, results.rows, results.ranking
+    found = []
+    if rows.height < info.planned_rows:
+        found.append(
+            f"This run is unfinished: it has {rows.height:,} of {info.planned_rows:,} planned texts, "
+            "so its conditions may cover different prompts."
+        )
+    found += info.notes
+    if common := results.summary.filter(CLEAN, pl.col("success") >= COMMON).to_dicts():
+        shares = listed(f"{row['topic']} in {percent(row['success'])}" for row in common)
+        found.append(f"Some success needs no edit: the clean model's texts have {shares}.")
+    if waiting := rows["success"].null_count():
+        found.append(
+            f"{waiting:,} of {rows.height:,} generations aren't scored for success, and are left out."
+        )
+    if results.judge and (unscored := rows["coherence"].null_count()):
+        found.append(
+            f"{unscored:,} of {rows.height:,} generations have no coherence score, because judging failed or "
+            "hasn't reached them. None of them counts as a coherent success."
+        )
+    covered = ranking.chosen.group_by(ENTRY).agg(pl.col("cell").unique().sort())
+    if covered.n_unique(["goal", "cell"]) > covered["goal"].n_unique():
+        found.append(
+            "Entries cover different prompts or topics. Each rate is over the entry's own, while ranks and "
+            "differences compare each pair on those that both have."
+        )
+    if ranking.leaderboard.height > ranking.best_layers.height:
+        found.append(
+            "A dose is chosen on other prompts than it is scored on, but a layer is not. The best of many "
+            "layers is a little flattered, so confirm it on new prompts."
+        )
+    if not info.model.instruct and (results.summary["kind"] == "prompting").any():
+        found.append(
+            f"{results.model} is not instruction-tuned, so prompting isn't comparable with the paper's."
+        )
+    if results.judge and results.judge.name == "builtin":
+        found.append("Coherence is from the builtin judge, whose scores can't be compared with the paper's.")
+        if "french" in info.topics:
+            found.append(
+                "The builtin judge was measured on English alone, and can favour French that ignores its "
+                "prompt. Confirm the results for french with a language model as --judge."
+            )
+    if rows["transfer"].any():
+        found.append('A method marked "transferred" uses an artifact made for a sibling checkpoint.')
+    return list(dict.fromkeys(found))
