@@ -9,7 +9,7 @@ from typing import Unpack
 import polars as pl
 
 from interv._util import cache, progress
-from interv.analysis import BUDGET, check_budget
+from interv.analysis.counting import BUDGET, check_budget
 from interv.engine import record, schedules
 from interv.engine.conditions import Condition
 from interv.engine.options import TuneOptions, documented
