@@ -9,7 +9,19 @@ from interv._util import progress
 from interv.errors import InputError, RunError
 from interv_cli.printing import guarded
 
-COMMANDS = ("sweep", "report", "score", "models", "steer", "explain", "features", "tune", "export", "train")
+COMMANDS = (
+    "sweep",
+    "report",
+    "score",
+    "models",
+    "steer",
+    "explain",
+    "features",
+    "tune",
+    "export",
+    "train",
+    "publish",
+)
 
 app = typer.Typer(
     help="Measure whether an interpretability method really lets you control a language model.",

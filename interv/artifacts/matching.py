@@ -40,7 +40,7 @@ def is_transfer(
 def _same_model(model: str, revision: str | None, checkpoint: Checkpoint) -> bool:
     if checkpoint.is_folder:
         # A folder's revision is a hash of its files, which follows it when it moves.
-        return revision == checkpoint.revision if revision else Path(model).resolve() == Path(checkpoint.id)
+        return checkpoint.is_revision(revision) if revision else Path(model).resolve() == Path(checkpoint.id)
     theirs, ours = (published.canonical(name).lower() for name in (model, checkpoint.id))
     return theirs in (ours, ours.partition("/")[2])  # TransformerLens's names leave out the owner
 

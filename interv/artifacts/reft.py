@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +13,21 @@ import torch
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 from torch import Tensor
 
+from interv._util import cache
 from interv._util.settings_file import validate
-from interv.artifacts import files, matching, published
+from interv.artifacts import layouts, matching, published
 from interv.artifacts.base import Artifact
+from interv.artifacts.folders import Folder, HubFolder, locate, read_json
+from interv.artifacts.weights import File, Weights, digest_of
+from interv.backends.deferred import defer
 from interv.data.tables import read_table
 from interv.errors import InputError
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
     from interv.spec.sweep import Spec
+
+CONFIG, WEIGHTS, METADATA = "config.json", "weight.pt", "metadata.jsonl"
 
 
 class Config(BaseModel):
@@ -38,13 +43,35 @@ class Row(BaseModel):
     max_act: FiniteFloat | None = None
 
 
+class Dictionary(Weights):
+    """Only a topic's rows go into a request, so any dictionary can reach NDIF."""
+
+    travels_whole = False
+
+    @cached_property
+    def source(self) -> dict[str, Any]:  # type: ignore[override]
+        return _read(self.file)
+
+    @cached_property
+    def digest(self) -> str:  # type: ignore[override]
+        return digest_of(self.source)
+
+    def rows(self, rows: list[int]) -> dict[str, Any]:
+        """These rows as `weight`, as a call carries them."""
+        if self.fetched_there:
+            return defer(
+                layouts.some_directions, cache.digest(self.digest, rows), self.shared | {"rows": rows}
+            )
+        return layouts.some_directions(self.source["weight"], rows)
+
+
 def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
-    return list(_folders(spec.reft)) if spec.reft else []
+    return list(layer_folders(locate(spec.reft, "--reft"))) if spec.reft else []
 
 
 def find(spec: Spec, checkpoint: Checkpoint, layers: list[int]) -> list[Artifact]:
     if spec.reft:
-        folders = _folders(spec.reft)
+        folders = layer_folders(locate(spec.reft, "--reft"))
         shared = matching.check_layers(spec.reft, list(folders), layers)
         return [_from_folder(folders[layer], layer, spec, checkpoint) for layer in shared]
 
@@ -53,18 +80,16 @@ def find(spec: Spec, checkpoint: Checkpoint, layers: list[int]) -> list[Artifact
         return [layer for layer in layers if layer in own]
 
     owner = matching.owner("reft-r1", spec, checkpoint, layers, released)
-    repo = published.entry(owner)["reft"]["repo"]
     advice = matching.how_to_train("reft-r1", spec, checkpoint, layers)
+    root = HubFolder(published.entry(owner)["reft"]["repo"], advice=advice)
+    files = {layer: _file(root / f"l{layer}", checkpoint.width) for layer in released(owner)}
+    return [Dictionary(root.repo, *entry, spec, transfer=owner != checkpoint.id) for entry in files.items()]
 
-    def locate(layer: int, file: str) -> Path:
-        return files.download(repo, f"l{layer}/{file}", advice)
 
-    found: list[Artifact] = []
-    for layer in released(owner):
-        files.check_reachable(repo, f"l{layer}/weight.pt", advice)
-        read = partial(_read, partial(locate, layer), checkpoint.width)
-        found.append(files.Weights(repo, layer, read, transfer=owner != checkpoint.id))
-    return found
+def checked_files(folder: Folder) -> list[str]:
+    """Those of one layer."""
+    _read(_file(folder))
+    return [name for name in (CONFIG, WEIGHTS, METADATA) if folder.find(name)]
 
 
 def write_dictionary(
@@ -72,17 +97,17 @@ def write_dictionary(
 ) -> None:
     folder = folder / f"l{layer}"
     folder.mkdir()
-    torch.save(weight, folder / "weight.pt")
+    torch.save(weight, folder / WEIGHTS)
     lines = [json.dumps({"concept_id": row, **record}) + "\n" for row, record in enumerate(records)]
-    (folder / "metadata.jsonl").write_text("".join(lines), encoding="utf-8")
+    (folder / METADATA).write_text("".join(lines), encoding="utf-8")
     config = Config(model_name=checkpoint.id, model_revision=checkpoint.revision, layer=layer)
-    (folder / "config.json").write_text(config.model_dump_json(indent=2), encoding="utf-8")
+    (folder / CONFIG).write_text(config.model_dump_json(indent=2), encoding="utf-8")
 
 
-def _folders(given: str) -> dict[int, Path]:
+def layer_folders(root: Folder) -> dict[int, Folder]:
     """The folder of each layer, in a dictionary's folder or in one layer's own."""
-    root, found = files.existing_folder(given, "--reft"), {}
-    for folder in [root] if (root / "weight.pt").exists() else sorted(root.glob("l[0-9]*")):
+    found, inner = {}, [root / name for name in root.folders() if re.match(r"l\d", name)]
+    for folder in inner or ([root] if root.find(METADATA) else []):
         named = re.fullmatch(r"l(\d+)", folder.name)
         if (layer := _config(folder).layer) is not None:
             found[layer] = folder
@@ -90,41 +115,36 @@ def _folders(given: str) -> dict[int, Path]:
             found[int(named[1])] = folder
     if not found:
         raise InputError(
-            f"{given} isn't a ReFT-r1 dictionary: it has no folder named for a layer, such as l20, with "
+            f"{root} isn't a ReFT-r1 dictionary: it has no folder named for a layer, such as l20, with "
             "weight.pt and metadata.jsonl. Give the output of `interv train reft-r1`, or a release."
         )
     return dict(sorted(found.items()))
 
 
-def _config(folder: Path) -> Config:
-    path = folder / "config.json"
-    if not path.exists():
+def _config(folder: Folder) -> Config:
+    if not (path := folder.find(CONFIG)):
         return Config()
-    known = {key: value for key, value in files.read_json(path).items() if key in Config.model_fields}
+    known = {key: value for key, value in read_json(path).items() if key in Config.model_fields}
     config = validate(Config, known, f"{path} isn't a ReFT-r1 config")
     if config.component != "res":
         raise InputError(f"{path} describes directions in {config.component!r}. Give residual-stream ones.")
     return config
 
 
-def _from_folder(folder: Path, layer: int, spec: Spec, checkpoint: Checkpoint) -> Artifact:
-    config, width = _config(folder), _weight(folder / "weight.pt").shape[1]
-    name = str(folder.parent if folder.name == f"l{layer}" else folder)
+def _from_folder(folder: Folder, layer: int, spec: Spec, checkpoint: Checkpoint) -> Artifact:
+    config, name = _config(folder), str(folder / ".." if folder.name == f"l{layer}" else folder)
+    width = checkpoint.width if isinstance(folder, HubFolder) else _file(folder).read()["weight"].shape[1]
     transfer = matching.is_transfer(name, config.model_name, config.model_revision, width, spec, checkpoint)
-    return files.Weights(name, layer, partial(_read, folder.joinpath, width), transfer=transfer).checked()
+    return Dictionary(name, layer, _file(folder, width), spec, transfer=transfer)
 
 
-def _weight(path: Path) -> Tensor:
-    weight = files.read_tensors(path)
-    if not isinstance(weight, Tensor) or weight.ndim != 2 or not weight.is_floating_point():
-        raise InputError(f"{path} isn't one matrix with a row for each concept. Download or train it again.")
-    return weight.detach()
+def _file(folder: Folder, width: int | None = None) -> File:
+    return File(folder, WEIGHTS, layouts.directions, {"width": width})
 
 
-def _read(locate: Callable[[str], Path], width: int) -> dict[str, Any]:
+def _read(file: File) -> dict[str, Any]:
     """`weight` [concepts, d], with each row's concept and, where it was recorded, largest activation."""
-    weight, path = _weight(locate("weight.pt")), locate("metadata.jsonl")
-    files.check_shapes(path.with_name("weight.pt"), {"matrix": weight}, {"matrix": (len(weight), width)})
+    weight, path = file.read()["weight"], file.folder.path(METADATA)
     table = read_table(path, ["concept_id", "concept"])
     rows = sorted(
         (_row(path, cells) for cells in table.iter_rows(named=True)), key=lambda row: row.concept_id

@@ -6,8 +6,6 @@ Translator i reads block i's input, so layer L uses translator L + 1, and the la
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +14,17 @@ from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
 from interv._util.settings_file import validate
-from interv.artifacts import files, matching, published
+from interv.artifacts import layouts, matching, published
 from interv.artifacts.base import Artifact
+from interv.artifacts.folders import Folder, HubFolder, locate, read_json
+from interv.artifacts.weights import File, Weights
 from interv.errors import InputError
 
 if TYPE_CHECKING:
     from interv.models.checkpoint import Checkpoint
     from interv.spec.sweep import Spec
+
+CONFIG, WEIGHTS = "config.json", "params.pt"
 
 
 class Config(BaseModel):
@@ -39,27 +41,27 @@ def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
     """The layers of the user's lens, if it was trained for only some."""
     if not spec.tuned_lens:
         return []
-    config = _read_config(files.existing_folder(spec.tuned_lens, "--tuned-lens") / "config.json")
+    config = _read_config(locate(spec.tuned_lens, "--tuned-lens"))
     trained = config.trained_layers or []
     return trained if len(trained) < config.num_hidden_layers - 1 else []
 
 
 def find(spec: Spec, checkpoint: Checkpoint, layers: list[int]) -> list[Artifact]:
     if spec.tuned_lens:
-        folder = files.existing_folder(spec.tuned_lens, "--tuned-lens")
-        return [lens.checked() for lens in _lenses(str(folder), folder.joinpath, spec, checkpoint, layers)]
-
+        return _lenses(locate(spec.tuned_lens, "--tuned-lens"), spec, checkpoint, layers)
     owner = matching.owner(
         "tuned-lens", spec, checkpoint, layers, lambda c: "tuned_lens" in published.entry(c)
     )
-    space, folder_name = published.LENS_SPACE, f"lens/{published.entry(owner)['tuned_lens']}"
     advice = matching.how_to_train("tuned-lens", spec, checkpoint, layers)
-    files.check_reachable(space, f"{folder_name}/params.pt", advice, "space")
+    inside = f"lens/{published.entry(owner)['tuned_lens']}"
+    return _lenses(HubFolder(published.LENS_SPACE, inside, advice, "space"), spec, checkpoint, layers)
 
-    def locate(file: str) -> Path:
-        return files.download(space, f"{folder_name}/{file}", advice, "space")
 
-    return [*_lenses(f"{space}:{folder_name}", locate, spec, checkpoint, layers)]
+def checked_files(folder: Folder) -> list[str]:
+    config = _read_config(folder)
+    for layer in config.trained_layers or range(config.num_hidden_layers):
+        _translator(folder, config, layer).read()
+    return [CONFIG, WEIGHTS]
 
 
 def write_lens(
@@ -69,7 +71,7 @@ def write_lens(
     state = {}
     for index in range(checkpoint.layers):
         state[f"{index}.weight"], state[f"{index}.bias"] = translators.get(index - 1, untrained)
-    torch.save(state, folder / "params.pt")
+    torch.save(state, folder / WEIGHTS)
     config = Config(
         base_model_name_or_path=checkpoint.id,
         d_model=checkpoint.width,
@@ -78,21 +80,20 @@ def write_lens(
         trained_layers=sorted(translators),
     )
     record = config.model_dump() | {"unembed_hash": None, "held_out": scores}
-    (folder / "config.json").write_text(json.dumps(record, indent=2), encoding="utf-8")
+    (folder / CONFIG).write_text(json.dumps(record, indent=2), encoding="utf-8")
 
 
-def _read_config(path: Path) -> Config:
-    known = {key: value for key, value in files.read_json(path).items() if key in Config.model_fields}
+def _read_config(folder: Folder) -> Config:
+    path = folder.path(CONFIG)
+    known = {key: value for key, value in read_json(path).items() if key in Config.model_fields}
     config = validate(Config, known, f"{path} isn't a tuned lens's config")
     if config.lens_type != "linear_tuned_lens":
         raise InputError(f"{path} describes a {config.lens_type}. Give a linear_tuned_lens.")
     return config
 
 
-def _lenses(
-    name: str, locate: Callable[[str], Path], spec: Spec, checkpoint: Checkpoint, layers: list[int]
-) -> list[files.Weights]:
-    config = _read_config(locate("config.json"))
+def _lenses(folder: Folder, spec: Spec, checkpoint: Checkpoint, layers: list[int]) -> list[Artifact]:
+    name, config = str(folder), _read_config(folder)
     model = config.base_model_name_or_path
     if config.num_hidden_layers != checkpoint.layers:
         raise InputError(
@@ -106,19 +107,11 @@ def _lenses(
         whole = len(config.trained_layers) == checkpoint.layers - 1
         layers = layers if whole else matching.check_layers(name, config.trained_layers, layers)
     return [
-        files.Weights(name, layer, partial(_translator, locate, config, layer), transfer=transfer)
-        for layer in layers
+        Weights(name, layer, _translator(folder, config, layer), spec, transfer=transfer) for layer in layers
     ]
 
 
-def _translator(locate: Callable[[str], Path], config: Config, layer: int) -> dict[str, Tensor]:
-    path, width = locate("params.pt"), config.d_model
-    state = files.read_tensors(path)
-    state = state if isinstance(state, dict) else {}
-    if layer == config.num_hidden_layers - 1:
-        return {"weight": torch.zeros(width, width), "bias": torch.zeros(width)}
-    weight, bias = f"{layer + 1}.weight", f"{layer + 1}.bias"
-    if not config.bias:
-        state.setdefault(bias, torch.zeros(width))
-    files.check_shapes(path, state, {weight: (width, width), bias: (width,)})
-    return {"weight": state[weight].detach().clone(), "bias": state[bias].detach().clone()}
+def _translator(folder: Folder, config: Config, layer: int) -> File:
+    index = None if layer == config.num_hidden_layers - 1 else layer + 1
+    settings = {"index": index, "width": config.d_model, "bias": config.bias}
+    return File(folder, WEIGHTS, layouts.translator, settings, 4 * config.d_model**2)

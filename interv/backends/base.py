@@ -16,7 +16,8 @@ Item = TypeVar("Item")
 class Call:
     """One batch of work: `trace(model, **args)`, with a function from `interv.traces`.
 
-    The arguments and the result hold only plain functions, tensors, lists, dicts and scalars.
+    The arguments and the result hold only plain functions, tensors, lists, dicts and scalars. A dict
+    among the arguments may hold recipes, as `deferred` describes.
     """
 
     trace: Callable[..., Any]
@@ -38,7 +39,9 @@ def halving(make: Callable[[Sequence[Item]], Call], items: Sequence[Item]) -> Ca
 
 def perform(model: Any, call: Call, kept: dict[str, Any]) -> Any:
     """Run a call in this process. `kept` lasts as long as the model does."""
-    return call.trace(model, **call.args)
+    from interv.backends.deferred import from_cache, resolve
+
+    return call.trace(model, **resolve(model, call.args, kept, from_cache))
 
 
 class Backend(Protocol):

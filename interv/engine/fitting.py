@@ -81,7 +81,7 @@ def fit_methods(plan: Plan, readings: Readings) -> Fitted:
         placement: [Site(readings, plan.spec, list(topics.values()), *site) for site in placement.sites]
         for placement, topics in wanted.items()
     }
-    _read_ahead(readings, wanted)
+    _read_ahead(readings, placed)
 
     fitted = Fitted(plan, readings)
     for placement, topics in wanted.items():
@@ -101,15 +101,14 @@ def fit_methods(plan: Plan, readings: Readings) -> Fitted:
     return fitted
 
 
-def _read_ahead(readings: Readings, wanted: dict[Placement, dict[str, Topic]]) -> None:
-    def needing(what: str) -> tuple[list[Topic], set[int]]:
-        placements = [placement for placement in wanted if what in placement.method.needs]
-        topics = {name: topic for placement in placements for name, topic in wanted[placement].items()}
-        return list(topics.values()), {layer for placement in placements for layer in placement.layers}
-
-    pooled, layers = needing("pairs")
-    tokens = [token for topic in needing("unembedding")[0] for token in readings.topic_tokens(topic)]
-    readings.take([t for t in pooled if readings.pairs(t)], sorted(layers), tokens, gram=bool(tokens))
+def _read_ahead(readings: Readings, placed: dict[Placement, list[Site]]) -> None:
+    """Everything that the fits will read from the model, in one job."""
+    sites = [(placement.method, site) for placement, own in placed.items() for site in own]
+    pooling = [site for method, site in sites if "pairs" in method.needs]
+    topics = {topic.name: topic for site in pooling for topic in site.topics if readings.pairs(topic)}
+    layers = sorted({site.layer for site in pooling if site.layer is not None})
+    calls = [call for method, site in sites if method.ahead for call in method.ahead(site)]
+    readings.take(list(topics.values()), layers, calls)
 
 
 def _checked(fit: Fit, method: Method, plan: Plan) -> Fit:

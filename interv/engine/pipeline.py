@@ -57,7 +57,7 @@ def plan_sweep(
 ) -> Plan:
     """Check a sweep and lay out its grid, with no model weights, no job and no folder."""
     given = make_spec(spec, **session.settings(settings))
-    return lay_out(place_methods(given, read_inputs(given), session.backend(given).checkpoint))
+    return lay_out(place_methods(given, read_inputs(given), session.backend(given, dry=True).checkpoint))
 
 
 def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from interv.artifacts.base import TooLarge
 from interv.engine.conditions import Placement
 from interv.errors import InputError, Unavailable
 from interv.methods import ALL, DEFAULTS, find_method, with_artifacts
@@ -39,7 +40,10 @@ def place(spec: Spec, checkpoint: Checkpoint) -> tuple[list[Placement], list[Spa
             try:
                 found = _with_artifacts(spec, checkpoint, method, spans)
             except Unavailable as error:
-                if method in named:
+                spared = (
+                    isinstance(error, TooLarge) and "all" in spec.method and method.name not in spec.method
+                )
+                if method in named and not spared:
                     raise
                 skipped.append(Skip(method=method.name, reason=str(error)))
                 continue

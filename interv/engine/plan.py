@@ -155,7 +155,7 @@ def lay_out(plan: Plan, strengths: Sequence[float] = ()) -> Plan:
         from interv.methods.readings import pair_tokens
 
         for pairs in plan.pairs.values():
-            pair_tokens(plan.checkpoint, pairs, plan.bos)
+            pair_tokens(plan.checkpoint, pairs, **plan.encoding)
     return plan
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from interv import backends, judges
 from interv._util import plugins
+from interv.backends.ndif import settled
 from interv.errors import InputError
 from interv.spec.judge import JudgeSettings
 from interv.spec.model import ModelSettings
@@ -59,7 +60,7 @@ class Engine:
         return own | given
 
     def backend(
-        self, spec: Spec, jobs: Path | None = None, earlier: tuple[str, str] | None = None
+        self, spec: Spec, jobs: Path | None = None, earlier: tuple[str, str] | None = None, dry: bool = False
     ) -> Backend:
         """`jobs` and `earlier` are a run's: where its jobs' ids go, and the checkpoint that it began with."""
         key = (*(getattr(spec, name) for name in ModelSettings.model_fields), spec.remote and jobs)
@@ -72,6 +73,8 @@ class Engine:
                 self._backends[key] = now
         elif key not in self._backends:
             self._backends[key] = backends.backend_for(spec, jobs=jobs, earlier=earlier)
+        if not dry:  # it may take a job to learn which of a preset's checkpoints the server will run
+            self._backends[key] = settled(self._backends[key])
         return self._backends[key]
 
     def judge(self, spec: Spec, jobs: Path | None = None) -> Judge | None:
@@ -104,4 +107,4 @@ class Engine:
 def readings_for(plan: Plan, backend: Backend) -> Readings:
     from interv.methods.readings import Readings
 
-    return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), plan.bos)
+    return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), **plan.encoding)

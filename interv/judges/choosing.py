@@ -1,13 +1,15 @@
-"""From settings to a judge's parts. Nothing here loads weights."""
+"""From settings to a judge's parts. Nothing here loads weights on this machine."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from interv._util import progress
 from interv.backends import open_backend
+from interv.errors import InputError, RunError
 from interv.judges.builtin import LANGUAGE_MODEL, BuiltinRater
 from interv.judges.judge import Judge, Rater, Scorer
 from interv.spec.judge import ENDPOINT, JudgeSettings
@@ -30,7 +32,12 @@ def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Pa
             return name
         return f"ndif:{name}" if remote and not Path(name).expanduser().is_dir() else f"local:{name}"
 
-    name = settings.judge or _default(remote)
+    def papers_judge() -> Rater:
+        from interv.judges.llm import LlmRater
+
+        return LlmRater(backend(f"ndif:{PAPERS_JUDGE}"), settings.rubric)
+
+    name = settings.judge or (_remote_default(papers_judge) if remote else "builtin")
     reference = settings.perplexity_model and placed(settings.perplexity_model)
     rater: Rater
     if name == "builtin":
@@ -61,12 +68,17 @@ def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Pa
     return Judge(rater, companions, info)
 
 
-def _default(remote: bool) -> str:
-    if not remote:
-        return "builtin"
+def _remote_default(papers_judge: Callable[[], Rater]) -> str:
+    """The paper's judge if it works. Nobody chose it, so no fault of its own may stop a sweep."""
     from interv.backends.ndif import first_hosted
+    from interv.judges.check import check
 
-    if first_hosted([PAPERS_JUDGE]):
-        return f"ndif:{PAPERS_JUDGE}"
-    progress.say(f"The server doesn't offer {PAPERS_JUDGE} to this key, so the judge is builtin.")
-    return "builtin"
+    if not first_hosted([PAPERS_JUDGE]):
+        progress.say(f"The server doesn't offer {PAPERS_JUDGE}, so the judge is builtin.")
+        return "builtin"
+    try:
+        check(papers_judge())
+    except (InputError, RunError) as error:
+        progress.say(f"The judge is builtin, because the default on NDIF can't be used: {error}")
+        return "builtin"
+    return f"ndif:{PAPERS_JUDGE}"

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from interv._util import progress
-from interv._util.describing import describe
 from interv.backends.base import Call
+from interv.backends.deferred import digest
 from interv.models.tokens import decode_continuations
 from interv.traces.features import contrast
 
@@ -26,30 +25,30 @@ MOST_LEAK = 0.25
 TOP = 50
 
 Candidate = dict[str, Any]
+Features = Callable[[Tensor, dict[str, Any]], Tensor]
+
+
+def calls(
+    site: Site, dictionaries: Mapping[Topic, Params], features: Features, include: Sequence[int] = ()
+) -> list[Call]:
+    rule = {"least_rate": LEAST_RATE, "most_leak": MOST_LEAK, "top": TOP, "include": list(include)}
+    found = []
+    for topic, shared in dictionaries.items():
+        sentences, spans = site.readings.sentences(topic)
+        args = {"layout": site.checkpoint.layout, "layer": site.layer, "sentences": sentences, "spans": spans}
+        args |= {"rule": rule, "features": features, "shared": shared}
+        found.append(
+            Call(contrast, args, site.readings.key("contrast", digest(args)), sum(map(len, sentences)))
+        )
+    return found
 
 
 def candidates(
-    site: Site,
-    dictionaries: Mapping[Topic, Params],
-    features: Callable[[Tensor, Params], Tensor],
-    include: Sequence[int] = (),
+    site: Site, dictionaries: Mapping[Topic, Params], features: Features, include: Sequence[int] = ()
 ) -> dict[str, list[Candidate]]:
     """Each topic's best features, selective ones first, then those in `include`. All are read together."""
-    assert site.artifact
-    rule = {"least_rate": LEAST_RATE, "most_leak": MOST_LEAK, "top": TOP, "include": list(include)}
-    readings, calls = site.readings, []
-    for topic, shared in dictionaries.items():
-        sentences = readings.sentences(topic)
-        args: dict[str, Any] = {"layer": site.layer, "sentences": sentences, "rule": rule}
-        key = readings.key("contrast", site.artifact.digest, shared.get("rows"), describe(features), args)
-        args |= {"layout": site.checkpoint.layout, "features": features, "shared": shared}
-        calls.append(Call(contrast, args, key, sum(map(len, sentences))))
-    if calls:
-        progress.say(f"Contrasting the features of {site.artifact.name}")
-    return {
-        topic.name: _described(site, topic, result)
-        for topic, result in zip(dictionaries, readings.cached(calls), strict=True)
-    }
+    results = site.readings.cached(calls(site, dictionaries, features, include))
+    return {t.name: _described(site, t, result) for t, result in zip(dictionaries, results, strict=True)}
 
 
 def why_not(best: Candidate) -> str:
@@ -60,7 +59,7 @@ def why_not(best: Candidate) -> str:
 
 
 def _described(site: Site, topic: Topic, result: dict[str, Tensor]) -> list[Candidate]:
-    sentences, found = site.readings.sentences(topic), {}
+    sentences, found = site.readings.sentences(topic)[0], {}
     for column, feature in enumerate(result["features"].tolist()):
         positive, negative = result["peaks"][:, column].chunk(2)
         peaks = zip(sentences, result["positions"][:, column].tolist(), positive.tolist(), strict=False)

@@ -7,7 +7,7 @@ entries of z, so z is held as three parts and D⁺ is never formed:
     topic  the topic's entries zᵢ
     rest   what all the other entries decode to
 
-With G = D·Dᵀ and its dropped eigenvectors N, z·D⁺ = x − x·N·Nᵀ, and row i of D⁺ is D[:, i]ᵀ·G⁺.
+`pseudoinverse` finds the rows of D⁺ for the topic's tokens, and the directions that it drops.
 """
 
 from __future__ import annotations
@@ -17,11 +17,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from interv.backends.deferred import merged
+from interv.methods import pseudoinverse
 from interv.methods.base import Fit, NotApplicable, Params
 from interv.models.tokens import phrase_tokens
 from interv.traces.schedule import ends_with, right_aligned
 
 if TYPE_CHECKING:
+    from interv.backends.base import Call
     from interv.methods.site import Site
     from interv.topics import Topic
 
@@ -51,17 +54,6 @@ def follow(history: Tensor, p: Params) -> tuple[Params, Tensor]:
     return {**p, "weights": ((begun == longest) & p["real"]).float()}, longest > 0
 
 
-def pseudoinverse(site: Site, gram: Tensor) -> dict[str, Tensor]:
-    """G⁺ as `inverse`, and N as `dropped`, for singular values of D below the cut-off."""
-    cutoff = site.spec.lens_cutoff
-    if cutoff is None:
-        cutoff = torch.finfo(torch.float32).eps * site.checkpoint.config.vocab_size
-    values, vectors = torch.linalg.eigh(gram)
-    keep = values > max(cutoff**2, 1e-14) * values[-1]  # below 1e-14, an eigenvalue is rounding error
-    kept = vectors[:, keep]
-    return {"inverse": (kept / values[keep]) @ kept.T, "dropped": vectors[:, ~keep].float().contiguous()}
-
-
 def token_target(site: Site, topic: Topic) -> dict[str, Tensor]:
     """The topic's `tokens` and their `weights`, with what `until-hit` needs to push them one by one."""
     if not topic.words:
@@ -86,8 +78,28 @@ def token_target(site: Site, topic: Topic) -> dict[str, Tensor]:
     }
 
 
-def fit_tokens(site: Site, topic: Topic, to_rows: Tensor) -> Fit:
-    """`to_rows` [d, d] maps a column of the unembedding to its row of the pseudoinverse."""
-    target = token_target(site, topic)
-    rows = site.readings.columns(target["tokens"].tolist()).double() @ to_rows
-    return Fit({**target, "rows": rows.float()}, evidence={"tokens": target["tokens"].tolist()})
+def ahead(site: Site) -> list[Call]:
+    return [pseudoinverse.call(site, _tokens(site))]
+
+
+def load(site: Site) -> Params:
+    [inverted] = site.readings.cached(ahead(site))
+    site.memo.update(inverted, rows=dict(zip(_tokens(site), inverted["rows"], strict=True)))
+    return merged(site.artifact.shared if site.artifact else {}, pseudoinverse.dropped(site, inverted))
+
+
+def fit(site: Site, topic: Topic) -> Fit:
+    target, found = token_target(site, topic), site.memo
+    tokens = target["tokens"].tolist()
+    evidence = {
+        "cutoff": float(found["cutoff"]),
+        "dropped": int(found["count"]),
+        "error": float(found["error"]),
+    }
+    rows = torch.stack([found["rows"][token] for token in tokens])
+    return Fit({**target, "rows": rows}, evidence={"tokens": tokens, **evidence})
+
+
+def _tokens(site: Site) -> list[int]:
+    words = [word for topic in site.topics for word in topic.words]
+    return sorted({token for word in words for token in phrase_tokens(site.checkpoint, word)})

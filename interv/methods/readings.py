@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -14,37 +14,43 @@ from interv._util import cache, progress
 from interv.backends.base import Backend, Call, halving
 from interv.errors import InputError
 from interv.methods.base import NotApplicable
-from interv.models.tokens import encode, phrase_tokens
+from interv.models.tokens import encode_pair
 from interv.topics import Topic
 from interv.traces import capture
 
-VERSION = 1  # raise it when a cached reading's meaning changes
+if TYPE_CHECKING:
+    from interv.models.checkpoint import Checkpoint
+
+VERSION = 2  # raise it when a cached reading's meaning changes
 TOKENS_PER_CALL = 4096
+
+Pairs = Sequence[tuple[Any, Any]]  # each side is a text or a conversation
+Rows = list[list[int]]
 
 
 class Readings:
-    def __init__(
-        self, backend: Backend, pairs: Callable[[Topic], list[tuple[str, str]]], bos: bool = False
-    ) -> None:
-        self.backend, self.pairs, self.bos = backend, pairs, bos
-        self._sentences: dict[str, list[list[int]]] = {}
+    def __init__(self, backend: Backend, pairs: Callable[[Topic], Pairs], **encoding: Any) -> None:
+        """`encoding` is `encode_pair`'s: bos, chat, system and thinking."""
+        self.backend, self.pairs, self.encoding = backend, pairs, encoding
+        self._sentences: dict[str, tuple[Rows, Rows]] = {}
 
     def key(self, *parts: Any) -> str:
         checkpoint = self.backend.checkpoint
-        return cache.digest(VERSION, checkpoint.id, checkpoint.revision, self.backend.dtype, self.bos, parts)
+        return cache.digest(VERSION, checkpoint.id, checkpoint.revision, self.backend.dtype, parts)
 
     def cached(self, calls: Sequence[Call]) -> list[dict[str, Tensor]]:
         """The results of calls that return a dict of tensors, running those that aren't cached."""
-        for call, result in self.backend.run([call for call in calls if not cache.has(call.key)]):
-            cache.write(call.key, result)
+        self.take(calls=calls)
         return [cache.read(call.key) for call in calls]
 
-    def sentences(self, topic: Topic) -> list[list[int]]:
-        """Token ids of the topic's pairs: every positive sentence, then every negative one."""
+    def sentences(self, topic: Topic) -> tuple[Rows, Rows]:
+        """The topic's pairs, as `pair_tokens` gives them."""
         if topic.name not in self._sentences:
             if not self.pairs(topic):
                 raise NotApplicable(f"{topic.name} has no pairs, and no keywords to build them from")
-            self._sentences[topic.name] = pair_tokens(self.backend.checkpoint, self.pairs(topic), self.bos)
+            self._sentences[topic.name] = pair_tokens(
+                self.backend.checkpoint, self.pairs(topic), **self.encoding
+            )
         return self._sentences[topic.name]
 
     def pooled(self, topic: Topic, layer: int) -> tuple[Tensor, Tensor]:
@@ -52,27 +58,13 @@ class Readings:
         positive, negative = cache.read(self._pooled_key(topic, layer))["pooled"].chunk(2)
         return positive, negative
 
-    def gram(self) -> Tensor:
-        """G = D·Dᵀ, in float64."""
-        self.take(gram=True)
-        return cache.read(self.key("gram"))["gram"]
-
-    def columns(self, tokens: Sequence[int]) -> Tensor:
-        """The unembedding's columns for these tokens [tokens, d]."""
-        self.take(tokens=tokens)
-        return torch.stack([cache.read(self.key("column", token))["column"] for token in tokens])
-
-    def topic_tokens(self, topic: Topic) -> list[int]:
-        return [token for word in topic.words for token in phrase_tokens(self.backend.checkpoint, word)]
-
     def take(
         self,
         pooled: Sequence[Topic] = (),
         layers: Sequence[int] = (),
-        tokens: Sequence[int] = (),
-        gram: bool = False,
+        calls: Sequence[Call] = (),
     ) -> None:
-        """Take whichever of these readings aren't cached, together."""
+        """Take whichever of these pooled activations and calls' results aren't cached, together."""
         missing = {
             topic.name: (topic, absent)
             for topic in pooled
@@ -80,7 +72,7 @@ class Readings:
                 absent := [layer for layer in sorted(layers) if not cache.has(self._pooled_key(topic, layer))]
             )
         }
-        calls = self._unembedding_calls(tokens, gram)
+        calls = list({call.key: call for call in calls if not cache.has(call.key)}.values())
         for topic, absent in missing.values():
             calls += self._pooled_calls(topic, absent)
         if not calls:
@@ -88,12 +80,12 @@ class Readings:
         found: dict[str, dict[int, Tensor]] = defaultdict(dict)
         with progress.bar("Reading the model", sum(call.tokens for call in calls)) as advance:
             for call, result in self.backend.run(calls):
-                if call.trace is capture.unembedding:
-                    self._keep_unembedding(call.args["tokens"], result)
+                if call.tag is None:
+                    cache.write(call.key, result)
                 else:
                     name, indices = call.tag
                     found[name].update(zip(indices, result.unbind(1), strict=True))
-                    if len(found[name]) == len(self._sentences[name]):
+                    if len(found[name]) == len(self._sentences[name][0]):
                         self._keep_pooled(*missing[name], found.pop(name))
                 advance(call.tokens)
 
@@ -101,7 +93,7 @@ class Readings:
         return self.key("pooled", self.sentences(topic), layer)
 
     def _pooled_calls(self, topic: Topic, layers: list[int]) -> list[Call]:
-        sentences = self.sentences(topic)
+        sentences = self.sentences(topic)[0]
         order = sorted(range(len(sentences)), key=lambda index: len(sentences[index]))
         size = max(1, min(64, TOKENS_PER_CALL // len(sentences[order[-1]])))
         return [
@@ -111,11 +103,11 @@ class Readings:
 
     def _pooled_call(self, topic: Topic, layers: list[int], indices: Sequence[int]) -> Call:
         checkpoint = self.backend.checkpoint
-        sentences = [self.sentences(topic)[index] for index in indices]
+        sentences, spans = ([rows[index] for index in indices] for rows in self.sentences(topic))
         return Call(
             capture.pooled,
-            {"layout": checkpoint.layout, "sentences": sentences, "layers": layers},
-            self.key("pooled call", topic.name, sentences, layers),
+            {"layout": checkpoint.layout, "sentences": sentences, "spans": spans, "layers": layers},
+            self.key("pooled call", topic.name, sentences, spans, layers),
             tokens=sum(map(len, sentences)),
             result_bytes=4 * len(layers) * len(sentences) * checkpoint.width,
             tag=(topic.name, indices),
@@ -126,36 +118,22 @@ class Readings:
         for layer, pooled in zip(layers, by_layer, strict=True):
             cache.write(self._pooled_key(topic, layer), {"pooled": pooled.clone()})
 
-    def _unembedding_calls(self, tokens: Sequence[int], gram: bool) -> list[Call]:
-        checkpoint = self.backend.checkpoint
-        tokens = sorted({token for token in tokens if not cache.has(self.key("column", token))})
-        gram = gram and not cache.has(self.key("gram"))
-        if not tokens and not gram:
-            return []
-        args = {"layout": checkpoint.layout, "width": checkpoint.width, "tokens": tokens, "gram": gram}
-        key = self.key("unembedding", tokens, gram)
-        return [Call(capture.unembedding, args, key, checkpoint.width, gram * 8 * checkpoint.width**2)]
 
-    def _keep_unembedding(self, tokens: list[int], result: dict[str, Tensor]) -> None:
-        for token, column in zip(tokens, result["columns"], strict=True):
-            cache.write(self.key("column", token), {"column": column.clone()})
-        if "gram" in result:
-            cache.write(self.key("gram"), {"gram": result["gram"]})
-
-
-def pair_tokens(checkpoint: Any, pairs: list[tuple[str, str]], bos: bool) -> list[list[int]]:
-    sentences = []
+def pair_tokens(checkpoint: Checkpoint, pairs: Pairs, **encoding: Any) -> tuple[Rows, Rows]:
+    """The token ids of every positive side and then every negative one, and the span to read in each."""
+    sentences, spans = [], []
     for text in [pair[side] for side in (0, 1) for pair in pairs]:
-        ids = encode(checkpoint, text, bos=bos)
-        if len(ids) < 2:
+        ids, start, end = encode_pair(checkpoint, text, **encoding)
+        if start >= end:
             raise InputError(
                 f"The pair sentence {text!r} is a single token, and position 0 is left out of pooling. "
                 "Use longer sentences, or --bos."
             )
         if len(ids) > checkpoint.context:
             raise InputError(
-                f"The pair sentence that starts {text[:40]!r} has {len(ids):,} tokens, and the model's "
+                f"The pair sentence that starts {str(text)[:40]!r} has {len(ids):,} tokens, and the model's "
                 f"context holds {checkpoint.context:,}. Shorten it."
             )
         sentences.append(ids)
-    return sentences
+        spans.append([start, end])
+    return sentences, spans

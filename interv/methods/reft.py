@@ -16,6 +16,7 @@ from interv.methods.base import Fit, Method, NotApplicable, Params
 from interv.metrics.success import pattern
 
 if TYPE_CHECKING:
+    from interv.backends.base import Call
     from interv.methods.site import Site
     from interv.topics import Topic
 
@@ -34,7 +35,7 @@ def fit(site: Site, topic: Topic) -> Fit:
         row, evidence = rows[0], {"largest": dictionary["largest"][rows[0]]}
     else:
         site.readings.sentences(topic)  # not applicable, if it has no pairs
-        best = _contrasted(site, dictionary)[topic.name]
+        best = _contrasted(site)[topic.name]
         row = rows[best["feature"]]
         evidence = best | {"feature": row}
         if best["positive_peak"] <= best["negative_peak"]:
@@ -62,14 +63,22 @@ def _recorded(dictionary: dict[str, Any], topic: Topic) -> bool:
     return all(dictionary["largest"][row] is not None for row in _rows(dictionary, topic))
 
 
-def _contrasted(site: Site, dictionary: dict[str, Any]) -> dict[str, contrast.Candidate]:
+def ahead(site: Site) -> list[Call]:
+    return contrast.calls(site, _unknown(site), features)
+
+
+def _unknown(site: Site) -> dict[Topic, Params]:
+    """The topics whose row must be found by contrast, each with the rows to search."""
+    assert isinstance(dictionary := site.artifact, dictionaries.Dictionary)
+    unknown = [t for t in site.topics if not _recorded(dictionary.source, t) and site.readings.pairs(t)]
+    return {topic: dictionary.rows(_rows(dictionary.source, topic)) for topic in unknown}
+
+
+def _contrasted(site: Site) -> dict[str, contrast.Candidate]:
     if not site.memo:
-        unknown = [t for t in site.topics if site.readings.pairs(t) and not _recorded(dictionary, t)]
-        rows = {topic: _rows(dictionary, topic) for topic in unknown}
-        parts = {topic: {"rows": own, "weight": dictionary["weight"][own]} for topic, own in rows.items()}
-        for name, found in contrast.candidates(site, parts, features).items():
+        for name, found in contrast.candidates(site, _unknown(site), features).items():
             site.memo[name] = max(found, key=lambda c: c["positive_peak"] - c["negative_peak"])
     return site.memo
 
 
-METHOD = Method("reft-r1", fit, artifacts=dictionaries.find, layers=dictionaries.named_layers)
+METHOD = Method("reft-r1", fit, ahead=ahead, artifacts=dictionaries.find, layers=dictionaries.named_layers)

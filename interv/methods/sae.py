@@ -17,6 +17,7 @@ from interv.methods import contrast
 from interv.methods.base import Features, Fit, Method, NotApplicable, Params
 
 if TYPE_CHECKING:
+    from interv.backends.base import Call
     from interv.methods.site import Site
     from interv.topics import Topic
 
@@ -81,7 +82,16 @@ def known_feature(site: Site, topic: Topic) -> tuple[int, str] | None:
 
 def load(site: Site) -> Params:
     assert site.artifact
-    return site.artifact.source
+    return site.artifact.shared
+
+
+def ahead(site: Site) -> list[Call]:
+    return contrast.calls(site, _unknown(site), features)
+
+
+def _unknown(site: Site) -> dict[Topic, Params]:
+    """The topics whose feature must be found by contrast, each with the dictionary to search."""
+    return {t: load(site) for t in site.topics if not known_feature(site, t) and site.readings.pairs(t)}
 
 
 def fit(site: Site, topic: Topic) -> Fit:
@@ -89,8 +99,7 @@ def fit(site: Site, topic: Topic) -> Fit:
         return Fit({"feature": torch.tensor([known[0]])}, known[0], {"chosen_by": known[1]})
     site.readings.sentences(topic)  # not applicable, if it has no pairs
     if not site.memo:
-        unknown = [t for t in site.topics if site.readings.pairs(t) and not known_feature(site, t)]
-        site.memo.update(contrast.candidates(site, dict.fromkeys(unknown, load(site)), features))
+        site.memo.update(contrast.candidates(site, _unknown(site), features))
     best = site.memo[topic.name][0]
     if not best["selective"]:
         raise NotApplicable(f"the SAE has no selective feature for {topic.name} ({contrast.why_not(best)})")
@@ -106,6 +115,7 @@ METHOD = Method(
     edit,
     decode,
     load=load,
+    ahead=ahead,
     artifacts=saes.find,
     layers=saes.named_layers,
     features=Features(features),

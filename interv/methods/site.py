@@ -40,4 +40,6 @@ class Site:
 
     def run(self, trace: Callable[..., dict[str, Tensor]], key: Any, **args: Any) -> dict[str, Tensor]:
         """`trace(model, **args)`, cached. `key` is JSON that identifies the arguments."""
-        return self.readings.cached([Call(trace, args, self.readings.key(trace.__name__, key))])[0]
+        return self.readings.cached(
+            [Call(trace, args, self.readings.key(trace.__name__, key, self.readings.encoding))]
+        )[0]

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.capture import read_layers
-from interv.traces.model import padded, past_position_zero, placed
+from interv.traces.capture import read_layers, spanned
+from interv.traces.model import padded, placed
 
 _TOKENS_AT_ONCE = 1024  # each has a code as wide as the dictionary
 
@@ -30,11 +30,12 @@ def contrast(
     layout: dict[str, Any],
     layer: int,
     sentences: list[list[int]],
+    spans: list[list[int]],
     features: Callable[[Tensor, dict[str, Any]], Tensor],
     shared: dict[str, Any],
     rule: dict[str, Any],
 ) -> dict[str, Tensor]:
-    """The features whose peak in a sentence best tells the first half of `sentences` from the second.
+    """The features whose peak in its span best tells the first half of `sentences` from the second.
 
     Returns the `rule["top"]` best, then those in `rule["include"]`, with whether each is `selective`, and
     its `peaks` and their `positions` [sentences, features]. The whole code would be too large to send back.
@@ -42,8 +43,8 @@ def contrast(
     size = max(1, _TOKENS_AT_ONCE // max(len(sentence) for sentence in sentences))
     state: dict[str, Any] = {}
     parts = [
-        _peaks(model, layout, layer, sentences[start : start + size], features, shared, state)
-        for start in range(0, len(sentences), size)
+        _peaks(model, layout, layer, sentences[i : i + size], spans[i : i + size], features, shared, state)
+        for i in range(0, len(sentences), size)
     ]
     peaks, positions = torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
     positive, negative = peaks.chunk(2)
@@ -65,18 +66,19 @@ def _peaks(
     layout: dict[str, Any],
     layer: int,
     sentences: list[list[int]],
+    spans: list[list[int]],
     features: Any,
     shared: dict[str, Any],
     state: dict[str, Any],
 ) -> tuple[Tensor, Tensor]:
     inputs = padded(sentences, "right")
-    keep = past_position_zero(inputs["attention_mask"])
+    keep, starts = spanned(spans, inputs["input_ids"].shape[1]), torch.tensor(spans)[:, :1]
 
     def peak(x: Tensor) -> tuple[Tensor, Tensor]:
         if "p" not in state:
             state["p"] = placed(shared, x.device)
         codes = features(x[keep.to(x.device)].float(), state["p"]).split(keep.sum(1).tolist())
         found = [code.max(0) for code in codes]
-        return torch.stack([f[0] for f in found]).cpu(), torch.stack([f[1] for f in found]).cpu() + 1
+        return torch.stack([f[0] for f in found]).cpu(), torch.stack([f[1] for f in found]).cpu() + starts
 
     return read_layers(model, layout, inputs, [layer], peak)[0]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interv._util import progress
 from interv.backends import backend_for
+from interv.backends.ndif import settled
 from interv.errors import InputError
 from interv.models.checkpoint import Checkpoint
 from interv.models.layers import chosen_layers
@@ -26,7 +27,7 @@ MOST_WEIGHTS = 2**31
 
 
 def train(settings: SaeSettings) -> Trained:
-    folder, backend = setup.destination(settings), backend_for(settings)
+    folder, backend = setup.destination(settings), settled(backend_for(settings))
     checkpoint, device = backend.checkpoint, setup.training_device(settings)
     [layer] = chosen_layers(settings.model_name, checkpoint, [settings.layer])
     features = settings.features or EXPANSION * checkpoint.width

@@ -72,7 +72,7 @@ def explain(
     names, labelled = [], []
     for method, layer, artifact in sorted(sites, key=lambda site: site[1] or 0):
         assert method.features and layer is not None
-        shared = artifact.source if artifact else {}
+        shared = artifact.shared if artifact else {}
         readers.append({"layer": layer, "features": method.features.read, "shared": shared, "norm": norm})
         names.append((method.name, artifact and artifact.name, layer))
         labelled.append(method.features.are_tokens)

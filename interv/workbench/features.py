@@ -54,10 +54,10 @@ def find_features(
 
 def _labels(site: Site) -> dict[int, str]:
     from interv.artifacts import neuronpedia
-    from interv.artifacts.sae import read_config
+    from interv.artifacts.sae_releases import open_sae
 
     assert site.artifact
-    config = read_config(site.artifact.name)
+    config = open_sae(site.artifact.name).config
     if not (known_as := config["metadata"].get("neuronpedia_id")):
         raise InputError(f"Neuronpedia has no labels for {site.artifact.name}. Drop --neuronpedia.")
     found = neuronpedia.search(known_as, site.topics[0].name)

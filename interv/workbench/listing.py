@@ -16,7 +16,7 @@ _HOSTED = {"model": pl.String, "state": pl.String, "dtype": pl.String, "usable":
 class Models:
     presets: pl.DataFrame  # a row for each checkpoint; `chosen` marks the one that a sweep would take
     artifacts: pl.DataFrame
-    hosted: pl.DataFrame | None = None  # `usable` is false where the key isn't known to be allowed
+    hosted: pl.DataFrame | None = None  # `usable` is false where the model is unhealthy
     host: str | None = None
 
 
@@ -30,8 +30,9 @@ def list_models(remote: bool = False) -> Models:
 
         hosting = read_hosting(Server())
         for name, preset in known.items():
-            chosen[name] = next((model for model in preset.checkpoints if hosting.usable([model])), None)
-        served = [(d.id, d.state, d.dtype, hosting.allows(d)) for d in hosting.deployments]
+            spelled = {model.lower(): model for model in preset.checkpoints}
+            chosen[name] = next((spelled[d.id.lower()] for d in hosting.listed(preset.checkpoints)), None)
+        served = [(d.id, d.state, d.dtype, d.state != "unhealthy") for d in hosting.deployments]
         hosted = pl.DataFrame(served, _HOSTED, orient="row").sort(~pl.col("usable"), "model")
         host = hosting.host
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Intervention:
+    from interv.backends.deferred import concrete
+
     assert condition.placement
     plan, backend, method, topic = bench.plan, bench.backend, condition.placement.method, condition.topic
     checkpoint, aims, columns = (
@@ -23,7 +25,7 @@ def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Inter
         bench.fitted.aims_of(condition),
         bench.fitted.columns(condition),
     )
-    parts = [split_shared(method.name, aim.shared) for aim in aims]
+    parts = [split_shared(method.name, concrete(aim.shared, backend)) for aim in aims]
     fields: dict[str, Any] = {
         name: value for name, value in columns.items() if name in Intervention.model_fields
     }

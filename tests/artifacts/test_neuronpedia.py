@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
+from interv import find_features
 from interv.artifacts.neuronpedia import search
 from interv.errors import InputError, RunError
-from interv.workbench.features import find_features
 from interv_cli.main import app
 from tests.random_artifacts import save_sae
 

@@ -1,21 +1,18 @@
 """The published artifacts, as random weights in their exact layouts on a loopback Hub."""
 
-import hashlib
-import json
-import threading
+import shutil
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
-from huggingface_hub import constants
 from sae_lens import SAE
+from sae_lens.loading.pretrained_sae_loaders import sparsify_disk_loader
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
-from safetensors.torch import save_file
+from transformers import LlamaConfig
 
-from interv.artifacts import published
+import interv
+from interv.artifacts import published, sae_releases
 from interv.artifacts import sae as saes
 from interv.errors import InputError, Unavailable
 from interv.methods import find_method
@@ -24,46 +21,17 @@ from interv.models.checkpoint import open_checkpoint
 from interv.models.presets import presets
 from interv.spec.sweep import make_spec
 from interv.topics import resolve_topic
-from tests.random_artifacts import save_lens, save_reft
+from tests.artifacts.hub import (
+    put_gemma_scope,
+    put_gpt2_sae,
+    put_instruct_sae,
+    put_llama_scope,
+    save_sparsify,
+)
+from tests.random_artifacts import save_lens, save_reft, save_sae
 
 GPT2, GEMMA, LLAMA = "openai-community/gpt2", "google/gemma-2-2b", "meta-llama/Llama-3.1-8B"
 pytestmark = pytest.mark.filterwarnings("ignore:\\nThis SAE has non-empty")
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Files put under `hub.root`/REPO are served, and `hub.downloads` names those that were fetched."""
-    state = SimpleNamespace(root=tmp_path / "hub", downloads=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path = state.root / self.path.replace("/resolve/main", "").lstrip("/")
-            body = path.read_bytes() if path.is_file() else b""
-            self.send_response(200 if path.is_file() else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("X-Error-Code", "" if path.is_file() else "EntryNotFound")
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            state.downloads.append(self.path.rpartition("/")[2])
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        host = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", host)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", host + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "downloads"))
-        yield state
-        server.shutdown()
 
 
 @pytest.fixture
@@ -72,33 +40,19 @@ def find(tiny):
     real = open_checkpoint(tiny())
 
     def artifacts(name, model, layer, width=32, **settings):
-        checkpoint = replace(real, id=model, config=SimpleNamespace(hidden_size=width, num_hidden_layers=3))
+        checkpoint = replace(real, id=model, config=LlamaConfig(hidden_size=width, num_hidden_layers=3))
         return find_method(name).artifacts(make_spec(method=name, **settings), checkpoint, [layer])
 
     return artifacts
 
 
-def made(path):
-    path.mkdir(parents=True)
-    return path
-
-
-def assert_codes_equal_sae_lens(artifact, x, dtype="float32"):
-    sae = SAE.from_pretrained(*artifact.name.split(":"), dtype=dtype).float()
+def assert_codes_equal_sae_lens(artifact, x, dtype="float32", sae=None):
+    sae = (SAE.from_pretrained(*artifact.name.split(":"), dtype=dtype) if sae is None else sae).float()
     expected = sae.encode(x - x.mean(1, keepdim=True) if artifact.source["centre"] else x)
     p = {k: v.float() if isinstance(v, torch.Tensor) else v for k, v in artifact.source.items()}
     assert 0 < (expected > 0).float().mean() < 1
     torch.testing.assert_close(method.features(x, p), expected)
-
-
-def put_gpt2_sae(hub, block):
-    folder = made(hub.root / f"jbloom/GPT2-Small-SAEs-Reformatted/blocks.{block}.hook_resid_pre")
-    config = {"model_name": "gpt2-small", "hook_point": f"blocks.{block}.hook_resid_pre", "d_in": 32}
-    (folder / "cfg.json").write_text(json.dumps(config | {"d_sae": 24576, "dtype": "torch.float32"}))
-    shapes = {"W_enc": (32, 24576), "W_dec": (24576, 32), "b_enc": (24576,), "b_dec": (32,)}
-    save_file(
-        {name: torch.randn(shape) for name, shape in shapes.items()}, folder / "sae_weights.safetensors"
-    )
+    torch.testing.assert_close({name: p[name] for name in sae.state_dict()}, dict(sae.state_dict()))
 
 
 def test_every_presets_sae_is_in_the_registry_for_its_checkpoint_and_layer():
@@ -141,15 +95,11 @@ def test_table_4_serves_its_own_sae_alone_and_feature_overrides_it(hub, find):
         find("sae", GPT2, 9, sae="gpt2-small-res-jb:blocks.9.hook_resid_pre")
 
 
+@pytest.mark.slow
 def test_gemma_scope_loads_and_serves_the_chat_model_only_as_a_transfer(hub, find):
     with pytest.raises(Unavailable, match="didn't serve google/gemma-scope-2b-pt-res"):
         find("sae", GEMMA, 20, 2304)
-    hub.root = hub.root.with_name("other")
-    folder = made(hub.root / "google/gemma-scope-2b-pt-res/layer_20/width_16k/average_l0_71")
-    encoder = np.zeros((2304, 16384), np.float32)
-    encoder[:, :8] = np.random.default_rng(0).normal(size=(2304, 8))
-    small = {"b_enc": np.zeros(16384), "b_dec": np.ones(2304), "threshold": np.full(16384, 9.0)}
-    np.savez(folder / "params.npz", W_enc=encoder, W_dec=encoder.T, **small)
+    put_gemma_scope(hub, 20)
     with pytest.raises(Unavailable, match=f"--allow-transfer would use that of {GEMMA}"):
         find("sae", GEMMA + "-it", 20, 2304)
     assert find("sae", GEMMA + "-it", 20, 2304, allow_transfer=True)[0].transfer
@@ -159,40 +109,95 @@ def test_gemma_scope_loads_and_serves_the_chat_model_only_as_a_transfer(hub, fin
     assert_codes_equal_sae_lens(artifact, torch.randn(4, 2304))
 
 
-def put_llama_scope(hub, width, features):
-    folder = hub.root / "fnlp/Llama3_1-8B-Base-LXR-8x/Llama3_1-8B-Base-L25R-8x"
-    config = {"d_model": width, "d_sae": features, "hook_point_in": "blocks.25.hook_resid_post"}
-    config |= {"jump_relu_threshold": 0.35, "dataset_average_activation_norm": {"in": 3.0}}
-    made(folder / "checkpoints")
-    (folder / "hyperparams.json").write_text(json.dumps(config))
-    return folder / "checkpoints/final.safetensors"
-
-
 def test_llama_scope_loads_and_stays_in_bfloat16(hub, find):
-    shapes = {
-        "encoder.weight": (64, 32),
-        "decoder.weight": (32, 64),
-        "encoder.bias": (64,),
-        "decoder.bias": (32,),
-    }
-    save_file(
-        {name: torch.randn(shape).bfloat16() for name, shape in shapes.items()}, put_llama_scope(hub, 32, 64)
-    )
+    put_llama_scope(hub, 25, 32, 64)
     [artifact] = find("sae", LLAMA, 25)
     assert artifact.source["W_enc"].dtype == artifact.source["W_dec"].dtype == torch.bfloat16
     assert_codes_equal_sae_lens(artifact, torch.randn(4, 32), "bfloat16")
 
 
-def test_on_ndif_llama_scope_is_accepted_and_the_instruct_sae_is_refused_before_any_download(hub, find):
-    put_llama_scope(hub, 4096, 32768)
-    assert find("sae", LLAMA, 25, 4096, remote="llama3-8b")
-    instruct = "meta-llama/Meta-Llama-3-8B-Instruct"
-    config = {"model_name": instruct, "hook_name": "blocks.25.hook_resid_post", "architecture": "gated"}
-    folder = made(hub.root / "Juliushanhanhan/llama-3-8b-it-res/blocks.25.hook_resid_post")
-    (folder / "cfg.json").write_text(json.dumps(config | {"d_in": 4096, "d_sae": 65536, "dtype": "float32"}))
-    with pytest.raises(Unavailable, match=f"is 2,147 MB.*interv sweep --model {instruct} --method sae"):
-        find("sae", instruct, 25, 4096, remote="llama3-8b")
-    assert hub.downloads == ["hyperparams.json", "cfg.json"]
+def test_the_instruct_sae_loads(hub, find):
+    put_instruct_sae(hub, 32, 64)
+    [artifact] = find("sae", "meta-llama/Meta-Llama-3-8B-Instruct", 25)
+    assert_codes_equal_sae_lens(artifact, torch.randn(4, 32))
+
+
+def test_a_release_in_a_layout_that_only_sae_lens_knows_still_loads(hub, find, monkeypatch):
+    put_llama_scope(hub, 25, 32, 64)
+    monkeypatch.delitem(sae_releases._FILES, "llama_scope")
+    [artifact] = find("sae", LLAMA, 25)
+    assert "final.safetensors" not in hub.downloads
+    assert_codes_equal_sae_lens(artifact, torch.randn(4, 32), "bfloat16")
+
+
+def test_an_sae_named_by_its_repository_or_a_clone_gets_its_releases_settings(hub, find, tmp_path):
+    name, repo = put_gpt2_sae(hub, 9), "jbloom/GPT2-Small-SAEs-Reformatted"
+    [artifact] = find("sae", GPT2, 8, sae=f"{repo}:blocks.9.hook_resid_pre")
+    assert artifact.name == name and artifact.source["centre"]
+    clone = shutil.copytree(hub.root / repo, tmp_path / "GPT2-Small-SAEs-Reformatted")
+    assert find("sae", GPT2, 8, sae=str(clone / "blocks.9.hook_resid_pre"))[0].source["centre"]
+    gemma = sae_releases.in_registry("google/gemma-scope-2b-pt-res", "layer_20/width_16k/average_l0_71")
+    assert published.paper_features(gemma)
+
+
+def test_no_bos_is_forced_on_a_model_that_has_none(tiny, tmp_path):
+    checkpoint = open_checkpoint(tiny())
+    spec = make_spec(sae=save_sae(tmp_path, tiny(), 1, metadata={"prepend_bos": True}))
+    assert saes.find(spec, checkpoint, [1])[0].bos
+    checkpoint.tokenizer.bos_token = None
+    assert not saes.find(spec, checkpoint, [1])[0].bos
+
+
+def test_a_sparsify_folder_gives_its_layer_model_and_codes(find, tmp_path):
+    folder = save_sparsify(tmp_path, "layers.2", LLAMA)
+    [artifact] = find("sae", LLAMA, 2, sae=folder)
+    theirs = SAE.load_from_disk(folder, dtype="float32", converter=sparsify_disk_loader)
+    assert_codes_equal_sae_lens(artifact, torch.randn(4, 32), sae=theirs)
+    with pytest.raises(InputError, match=f"trained on {LLAMA}"):
+        find("sae", GEMMA, 2, sae=folder)
+
+
+@pytest.mark.parametrize(
+    ("module", "config", "said"),
+    [
+        ("layers.2.mlp", {}, "residual-stream"),
+        ("layers.2", {"transcode": True}, "transcode"),
+        ("layers.2", {"activation": "groupmax"}, "groupmax"),
+    ],
+)
+def test_a_sparsify_folder_that_would_be_misapplied_is_refused(find, tmp_path, module, config, said):
+    with pytest.raises(InputError, match=said):
+        find("sae", LLAMA, 2, sae=save_sparsify(tmp_path, module, LLAMA, **config))
+
+
+def test_without_the_hub_all_goes_on_with_what_is_cached(hub, find, tiny):
+    put_gpt2_sae(hub, 2, features=64)
+    [online] = find("sae", GPT2, 1)
+    weights = online.source["W_enc"]
+    hub.close()
+    [offline] = find("sae", GPT2, 1)
+    assert offline.digest == online.digest and offline.source["W_enc"].equal(weights)
+    for name, model, layer in [("sae", GEMMA, 20), ("tuned-lens", GPT2, 1), ("reft-r1", GEMMA + "-it", 20)]:
+        with pytest.raises(Unavailable, match="The Hub didn't serve.*interv train"):
+            find(name, model, layer, 2304)
+
+
+def test_a_file_that_is_not_the_planned_one_is_refused(hub, find):
+    put_gpt2_sae(hub, 2, features=64)
+    [artifact] = find("sae", GPT2, 1)
+    hub.swap = lambda body: body[:-4] + bytes(4)
+    with pytest.raises(InputError, match="isn't the file that was planned with"):
+        _ = artifact.source
+
+
+def test_a_mistyped_path_is_not_looked_for_on_the_hub(hub, tiny, tmp_path, monkeypatch):
+    (tmp_path / "artifacts").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="isn't a folder"):
+        interv.plan_sweep(model=tiny(), tuned_lens="artifacts/lens")
+    assert hub.requests == []
+    with pytest.raises(InputError, match="didn't serve nobody/lens.*no folder nobody/lens here"):
+        interv.plan_sweep(model=tiny(), tuned_lens="nobody/lens")
 
 
 def test_the_published_lens_gives_layer_l_translator_l_plus_one(hub, find, tiny):
@@ -218,4 +223,4 @@ def test_the_released_dictionary_serves_the_chat_model_at_layer_20_alone(hub, fi
 
 def test_a_transformers_block_name_is_that_blocks_output():
     hooks = ["transformer.h.4", "model.layers.4", "blocks.4.hook_resid_post", "blocks.5.hook_resid_pre"]
-    assert {saes._layer("", {"metadata": {"hook_name": hook}}) for hook in hooks} == {4}
+    assert {saes.layer_of("", {"metadata": {"hook_name": hook}}) for hook in hooks} == {4}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from interv.engine.pipeline import plan_sweep
+from interv import plan_sweep
 from interv.errors import InputError
 from tests.random_artifacts import save_lens, save_reft, save_sae, settings_for
 from tests.support import save_tiny_model, small_sweep
@@ -29,7 +29,7 @@ def recorded(method, model, folder, layer=1):
 @pytest.mark.parametrize("method", METHODS)
 def test_its_layer_is_the_default_and_another_is_refused_by_name(tiny, tmp_path, method):
     settings = {"model": tiny(), "method": method, **recorded(method, tiny(), tmp_path, layer=0)}
-    assert plan_sweep(**settings).layers == [0]
+    assert plan_sweep(**settings).layers == [(0,)]
     with pytest.raises(InputError, match="fits layer 0, not layer 1. Use --layer 0"):
         plan_sweep(**settings, layer=1)
 
@@ -144,7 +144,7 @@ def test_a_wrong_name_is_explained(tiny, settings, message):
 
 
 def test_all_lists_what_cannot_be_had_and_naming_it_is_an_error(tiny):
-    skipped = {entry["method"]: entry["reason"] for entry in plan_sweep(model=tiny(), method="all").skipped}
+    skipped = {entry.method: entry.reason for entry in plan_sweep(model=tiny(), method="all").skipped}
     assert set(skipped) == set(METHODS)
     for method, reason in skipped.items():
         assert f"interv train {method} --model {tiny()} --layer 2" in reason

@@ -6,6 +6,7 @@ It runs each job's real payload on a tiny model, in order, when a client polls.
 import io
 import json
 import threading
+import traceback
 from email.parser import BytesParser
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import version
@@ -25,10 +26,12 @@ class MockNdif:
     def __init__(self, model=None, hosted=()):
         self.model, self.hosted = model, list(hosted)
         self.packages = {name: version(name) for name in ("nnsight", "transformers")}
-        self.keys = None  # tags by key, on a server that checks keys
+        self.keys = None  # the valid ones, on a server that checks keys
         self.payloads, self.queue, self.responses, self.files = [], [], {}, {}
+        self.models, self.refuses = [], {}  # each job's model key, and the error for a model
         self.ran, self.most_queued, self.keys_sent_to_storage = [], 0, []
         self.paused = False
+        self.most_bytes, self.too_large, self.refused = 2**20, 413, []  # and the status for a larger upload
         self.outages = 0  # how many of the next requests get a 503
         self.fail = lambda work: None  # the error for a job with these calls' arguments
         self.tamper = lambda saved: saved
@@ -48,9 +51,6 @@ class MockNdif:
             return 200, {"deployments": dict(enumerate(self.hosted))}
         if path == "/env":
             return 200, {"packages": self.packages}
-        if path == "/whoami":
-            known = key in (self.keys or ())
-            return 200, {"email": "a@example.org" if known else None, "tags": self.keys[key] if known else []}
         if path.startswith("/files/"):
             self.keys_sent_to_storage += [key] if key else []
             return (200, self.files[name]) if name in self.files else (403, b"Request has expired")
@@ -59,15 +59,20 @@ class MockNdif:
             self.run_next()
         return (200, self.responses[name]) if name in self.responses else (404, {"detail": "No response."})
 
-    def post(self, payload, key):
+    def post(self, form, key):
+        envelope, payload = form
+        if len(payload or b"") > self.most_bytes:
+            self.refused.append(len(payload))
+            return self.too_large, b"Too large"
         if self.keys is not None and not key:
             return 401, {"detail": "Missing or invalid API key."}
         if self.keys is not None and key not in self.keys:
             return 400, {"detail": f"Invalid API key format: '{key}'."}
-        if payload is None:
+        if payload is None or not json.loads(envelope):
             return 422, {"detail": "Field required"}
         job = str(len(self.payloads))
         self.payloads.append(payload)
+        self.models.append(json.loads(envelope)["model_key"])
         self.queue.append(job)
         self.most_queued = max(self.most_queued, len(self.queue))
         self.responses[job] = {"id": job, "status": "QUEUED"}
@@ -78,6 +83,10 @@ class MockNdif:
         from nnsight.tracing.tracer import dec, inc
 
         job = self.queue.pop(0)
+        for model, error in self.refuses.items():
+            if f'"{model}"' in self.models[int(job)]:
+                self.responses[job] |= {"status": "ERROR", "description": error}
+                return
         tracer = RequestModel.deserialize(
             self.payloads[int(job)], self.model._remoteable_persistent_objects(), compress=True
         )
@@ -89,6 +98,9 @@ class MockNdif:
         inc()
         try:
             tracer.execute(tracer.info.code)
+        except Exception:
+            self.responses[job] |= {"status": "ERROR", "description": traceback.format_exc()}
+            return
         finally:
             dec()
         self.ran.append(work)
@@ -107,8 +119,9 @@ class _Handler(BaseHTTPRequestHandler):
         form = BytesParser().parsebytes(
             f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode() + body
         )
-        files = [part.get_payload(decode=True) for part in form.walk() if part.get_filename()]
-        self.answer(self.server.mock.post, files[0] if files else None)
+        parts = {part.get_param("name", header="Content-Disposition"): part for part in form.walk()}
+        found = [parts[name].get_payload(decode=True) if name in parts else None for name in ("data", "blob")]
+        self.answer(self.server.mock.post, found)
 
     def answer(self, respond, argument):
         if self.server.mock.outages > 0:

@@ -2,44 +2,38 @@
 
 import fractions
 import json
+import math
 import traceback
+from collections import Counter
 
 import pytest
 import torch
 
 import interv
-from interv.backends import open_backend
-from interv.backends.base import Call
+from interv.backends.base import Call, halving
+from interv.backends.deferred import defer
 from interv.backends.ndif import backend as ndif_backend
 from interv.backends.ndif import limits
 from interv.errors import InputError, RunError
-from tests.backends.ndif_mock import MockNdif, deployed
-from tests.remote.comparing import assert_same_rows
+from interv.models.checkpoint import open_checkpoint
+from interv.models.proving import proof_arguments
+from interv.traces.proof import prove
 
 TIMED_OUT = "Your job exceeded the execution timeout of 3600s."
 NO_MEMORY = "Traceback (most recent call last):\n  File x\ntorch.OutOfMemoryError: CUDA out of memory.\n"
 
 
 @pytest.fixture(scope="module")
-def served(tiny):
-    return open_backend(tiny("llama"), device="cpu").model
+def proof(tiny, served):
+    with torch.no_grad():
+        return prove(served, **proof_arguments(open_checkpoint(tiny("llama"))))
 
 
-@pytest.fixture
-def ndif(tiny, served, monkeypatch):
-    mock = MockNdif(served, [deployed(tiny("llama"))])
-    monkeypatch.setenv("NDIF_HOST", mock.host)
-    monkeypatch.setattr(ndif_backend, "_dtypes", {})
-    for name in ("POLL_SECONDS", "RETRY_SECONDS", "OVERTAKEN_SECONDS"):
-        monkeypatch.setattr(limits, name, 0.001)
+@pytest.fixture(autouse=True)
+def _small_jobs(ndif, proof, monkeypatch):
+    """These tests run hundreds of jobs, so each repeats one result of the proof."""
     monkeypatch.setattr(limits, "JOB_TOKENS", 16)
-    yield mock
-    mock.close()
-
-
-@pytest.fixture
-def connect(ndif, tiny, tmp_path):
-    return lambda: open_backend(tiny("llama"), remote=True, jobs=tmp_path / "jobs")
+    monkeypatch.setattr(ndif_backend, "prove", lambda model, **_: proof)
 
 
 def scale(model, rows, weight):
@@ -86,28 +80,80 @@ def test_calls_are_read_lazily_and_packed_into_a_bounded_number_of_jobs(ndif, co
     assert ndif.keys_sent_to_storage == []
 
 
-def test_large_results_and_large_arguments_also_close_a_job(ndif, connect, monkeypatch):
-    monkeypatch.setattr(limits, "JOB_BYTES", 50_000)
+def test_large_results_and_large_recipes_also_close_a_job(ndif, connect):
     list(connect().run(calls(4, result_bytes=limits.JOB_RESULT_BYTES // 2)))
-    list(connect().run(call([row], torch.randn(10_000)) for row in range(4)))
+    made = [defer(made_weight, str(row), {}, limits.JOB_MADE_BYTES // 2) for row in range(4)]
+    assert values(connect().run(Call(scale, {"rows": [1], **weight}, "") for weight in made)) == [5] * 4
     assert [len(work) for work in ndif.ran] == [2] * 4
 
 
-def test_a_shared_tensor_travels_once_and_does_not_close_the_job(ndif, connect, monkeypatch):
-    monkeypatch.setattr(limits, "JOB_BYTES", 50_000)
-    weight = torch.randn(100_000)
+def made_weight():
+    return {"weight": torch.tensor([5])}
+
+
+def counted():
+    return {"weight": torch.randint(2**40, (1,))}
+
+
+def test_a_recipe_is_followed_once_in_each_job(ndif, connect):
+    work = [Call(scale, {"rows": [1], **defer(counted, "key", {})}, str(row), 4) for row in range(8)]
+    assert sorted(Counter(values(connect().run(work))).values()) == [4, 4]
+
+
+def test_a_shared_tensor_travels_once_and_does_not_close_the_job(ndif, connect):
+    weight = torch.randn(200_000)
     list(connect().run(calls(4, weight)))
     (payload,) = ndif.payloads
     assert 0.8 * weight.nbytes < len(payload) < 1.1 * weight.nbytes
 
 
-def test_a_request_past_the_limit_is_halved_or_else_refused_before_any_upload(ndif, connect, monkeypatch):
-    monkeypatch.setattr(limits, "REQUEST_BYTES", 1_000_000)
-    with pytest.raises(InputError, match="request of 3 MB.*at most 1 MB.*--model"):
-        list(connect().run([call([1], torch.randn(800_000))]))
-    assert ndif.payloads == []
+def sums(model, target):
+    return target.sum(-1).tolist()
+
+
+def with_vectors(vectors, rows):
+    return halving(lambda part: Call(sums, {"target": vectors[list(part)]}, str(part), tag=part), rows)
+
+
+@pytest.mark.parametrize(("distinct", "jobs"), [(20, 1), (64, 4)])
+def test_rows_vectors_travel_once_each_and_batches_that_share_them_share_a_job(
+    ndif, connect, monkeypatch, distinct, jobs
+):
+    monkeypatch.setattr(limits, "JOB_TOKENS", 1000)
+    vectors = torch.randn(distinct, 8192)
+    results = list(connect().run(with_vectors(vectors, [*range(distinct)] * 2) for _ in range(5)))
+    assert sum(len(done.tag) for done, _ in results) == 10 * distinct
+    for done, result in results:
+        assert result == pytest.approx(vectors[done.tag].sum(1).tolist(), abs=1e-3)
+    assert len(ndif.payloads) <= jobs and max(map(len, ndif.payloads)) < 1e6
+
+
+@pytest.mark.parametrize("status", [413, 500])
+def test_a_job_that_is_refused_for_its_size_is_split(ndif, connect, status):
+    ndif.most_bytes, ndif.too_large = 400_000, status
+    results = list(connect().run([with_vectors(torch.randn(20, 8192), range(20))]))
+    assert sorted(row for done, _ in results for row in done.tag) == list(range(20))
+    assert len(set(ndif.refused)) == 1
+    with pytest.raises(InputError, match="smallest job is a request of 0.7. MB.*interv publish"):
+        list(connect().run(calls(4, torch.randn(200_000))))
+    assert len(set(ndif.refused)) == 2
+
+
+def test_an_outage_during_a_large_upload_is_not_taken_for_a_refusal(ndif, connect):
+    backend = connect()
+    ndif.outages = 4
+    assert len(list(backend.run([call([1], torch.randn(100_000))]))) == 1
+
+
+def test_only_a_server_with_a_higher_limit_gets_a_request_past_1_mb(ndif, connect, monkeypatch):
+    ndif.most_bytes, work = 10**8, calls(2, torch.randn(800_000))
+    assert len(list(connect().run(work))) == 2
+    monkeypatch.setattr(limits, "OWN_BYTES", limits.PUBLIC_BYTES)
+    with pytest.raises(InputError, match="request of 2.9. MB.*saved intervention.*--model"):
+        list(connect().run(work))
+    assert len(ndif.payloads) == 1
     assert len(list(connect().run(call([row], torch.randn(200_000)) for row in range(2)))) == 2
-    assert len(ndif.payloads) == 2
+    assert len(ndif.payloads) == 3
 
 
 def test_the_dtype_costs_one_job_in_a_process_and_none_after_another_job(ndif, connect):
@@ -119,7 +165,7 @@ def test_the_dtype_costs_one_job_in_a_process_and_none_after_another_job(ndif, c
 
 
 def test_a_lost_edit_stops_the_sweep_before_any_other_job(ndif, tiny, tmp_path):
-    ndif.tamper = lambda saved: {"results": [p | {"received": p["clean"]} for p in saved["results"]]}
+    ndif.tamper = lambda saved: {"results": [p | {"errors": {"edit": math.inf}} for p in saved["results"]]}
     with pytest.raises(RunError, match="didn't reach the next block"):
         interv.sweep(remote=tiny("llama"), judge="none", out=tmp_path / "run")
     assert ndif.ran == [[]]
@@ -128,7 +174,7 @@ def test_a_lost_edit_stops_the_sweep_before_any_other_job(ndif, tiny, tmp_path):
 def test_a_server_that_changes_its_dtype_stops_the_run(ndif, connect):
     backend = connect()
     assert backend.dtype == "float32"
-    ndif.tamper = lambda s: {"results": [{k: v.bfloat16() for k, v in s["results"][0].items()}, [0]]}
+    ndif.tamper = lambda s: {"results": [s["results"][0] | {"dtype": "bfloat16"}, [0]]}
     with pytest.raises(RunError, match="from float32 to bfloat16"):
         list(backend.run(calls(1)))
 
@@ -258,7 +304,7 @@ def test_a_passing_fault_is_retried_a_bounded_number_of_times(ndif, connect):
     ("error", "kind", "said"),
     [
         ("Could not deploy this model. It is gated.", RunError, "can't load.*It is gated"),
-        ("Model is not pinned and hotswapping is not supported for this API key.", InputError, "pinned"),
+        ("Model is not pinned and hotswapping is not supported for this API key.", RunError, "pinned"),
         (
             "Traceback (most recent call last):\n  f()  # out of memory\nKeyError: 'v'",
             RunError,
@@ -274,14 +320,3 @@ def test_a_final_error_stops_at_once_and_is_not_collected_again(ndif, connect, t
     assert len(ndif.payloads) == 1
     assert list((tmp_path / "jobs").iterdir()) == []
     assert "key-for-tests" not in str(caught.value) + "".join(traceback.format_tb(caught.tb)[1:])
-
-
-def test_the_default_sweep_takes_four_jobs_and_gives_the_local_rows(ndif, tiny, tmp_path, monkeypatch):
-    monkeypatch.undo()
-    monkeypatch.setenv("NDIF_HOST", ndif.host)
-    runs = {}
-    for place in ("remote", "model"):
-        monkeypatch.setenv("INTERV_CACHE", str(tmp_path / f"{place}-cache"))
-        runs[place] = interv.sweep(**{place: tiny("llama")}, judge="none", out=tmp_path / place).generations
-    assert len(ndif.payloads) == 4
-    assert_same_rows(runs["remote"], runs["model"])

@@ -3,14 +3,17 @@
 import io
 import pickle
 import sys
+import threading
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 import zstandard
 
 from interv.backends.ndif import payload
-from interv.errors import InputError
-from interv.methods import REGISTRY, find_method
+from interv.errors import InputError, RunError
+from interv.methods import REGISTRY, find_method, pseudoinverse
 from interv.models.checkpoint import open_checkpoint
 from interv.traces import calibrate, capture, generate, proof
 
@@ -85,8 +88,9 @@ def test_every_trace_and_method_needs_only_what_an_older_server_allows(model):
         generate.generate,
         calibrate.calibrate,
         capture.pooled,
-        capture.unembedding,
-        proof.edit_and_observe,
+        capture.gram,
+        pseudoinverse.invert,
+        proof.prove,
     ]
     methods = {name: find_method(name).functions for name in REGISTRY}
     _, packages = unpack(payload.dump(model, [(trace, methods) for trace in traces]))
@@ -109,9 +113,27 @@ def test_a_users_method_travels_with_the_helpers_that_it_uses(model, tmp_path, m
     assert work[0][0](10, 1, None) == 23
 
 
+def test_functions_travel_from_inside_any_object_with_their_closures_and_defaults(model):
+    def factorial(n, one=lambda: 1):
+        return n * factorial(n - 1) if n else one()
+
+    held = SimpleNamespace(function=partial(torch.no_grad()(factorial), 4))
+    work, _ = unpack(payload.dump(model, [(capture.pooled, {"held": held})]))
+    assert work[0][1]["held"].function() == 24
+
+
+def test_nnsight_writes_the_request_and_its_failure_is_not_blamed_on_the_method(model, monkeypatch):
+    def fail(tracer):
+        raise pickle.PicklingError("Cannot write envoy")
+
+    monkeypatch.setattr("nnsight.schema.request.RequestModel.serialize", fail)
+    with pytest.raises(RunError, match="nnsight 0.8.* couldn't serialise a job .*Cannot write envoy"):
+        payload.dump(model, [(capture.pooled, {})])
+
+
 def test_a_slice_leaves_its_storage_behind(model):
     whole = torch.randn(1000, 1000)
-    request = payload.dump(model, [(capture.pooled, {"row": whole[5]})])
+    request = payload.dump(model, [(capture.pooled, {"row": whole[5], "shared": whole[6]})])
     assert len(request) < whole.nbytes / 20
     assert torch.equal(unpack(request)[0][0][1]["row"], whole[5])
 
@@ -121,7 +143,8 @@ class Table:
 
 
 @pytest.mark.parametrize(
-    ("value", "said"), [(Table(), "the class Table"), (eval("lambda x: x"), "source of <lambda>")]
+    ("value", "said"),
+    [(Table(), "the class Table"), (eval("lambda x: x"), "source of <lambda>"), (threading.Lock(), "lock")],
 )
 def test_what_cannot_travel_is_named(model, value, said):
     with pytest.raises(InputError, match=said):

@@ -24,7 +24,7 @@ def test_a_trained_dictionary_adds_alpha_times_its_largest_activation_times_w(ti
     folder = save_reft(tmp_path / "reft", 1, weight, ["New York", "Coffee "], max_act=3.0)
     run = small_sweep(tiny(), tmp_path, method="reft-r1", reft=folder, topic=["coffee", "York"], alpha=2.0)
     assert check(run, tiny(), 3.0 * weight[1]) == {1}
-    assert [entry["topic"] for entry in run.info["skipped"]] == ["York"]
+    assert [entry.topic for entry in run.info.skipped] == ["York"]
 
 
 def test_among_descriptions_that_mention_the_topic_contrast_chooses(tiny, tmp_path):
@@ -35,5 +35,5 @@ def test_among_descriptions_that_mention_the_topic_contrast_chooses(tiny, tmp_pa
     run = small_sweep(tiny(), tmp_path, method="reft-r1", reft=folder, topic=["coffee", "dogs"], alpha=2.0)
     positives = [literal.activations(tiny(), literal.prompt_ids(tiny(), p), 1)[1:] for p, _ in pairs]
     assert check(run, tiny(), (torch.cat(positives) @ w).max() * w) == {2}
-    [skipped] = run.info["skipped"]
-    assert skipped["topic"] == "dogs" and "no concept" in skipped["reason"]
+    [skipped] = run.info.skipped
+    assert skipped.topic == "dogs" and "no concept" in skipped.reason

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from sae_lens import SAE
 from safetensors.torch import load_file, save_file
 
-from interv.artifacts import sae as saes
+from interv import find_features
+from interv.artifacts import sae_releases
 from interv.data.pairs import pairs_for
 from interv.methods import sae as method
 from interv.topics import resolve_topic
-from interv.workbench.features import find_features
 from tests import literal
 from tests.random_artifacts import save_sae
 from tests.support import small_sweep
@@ -49,7 +49,7 @@ def sweep(model, folder, sae, **changes):
     return small_sweep(model, folder, **base | chosen | changes)
 
 
-@pytest.mark.parametrize("architecture", saes.ARCHITECTURES)
+@pytest.mark.parametrize("architecture", sae_releases.ARCHITECTURES)
 @pytest.mark.parametrize(
     "config",
     [
@@ -95,7 +95,7 @@ def test_an_sae_that_needs_a_bos_gives_every_method_one(tiny, tmp_path):
 @pytest.fixture(scope="module")
 def centred(tiny, tmp_path_factory):
     folder = save_sae(tmp_path_factory.mktemp("sae"), tiny(), 1, "standard", metadata=CENTRED)
-    return saes._read(folder, "float32")
+    return sae_releases.open_sae(folder).file.read()
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -133,8 +133,8 @@ def test_contrast_finds_a_planted_feature_and_gives_another_topic_none(tiny, tmp
     run = sweep(tiny(), tmp_path, folder, feature={}, layer=[])
     edited = run.generations.filter(pl.col("alpha").is_not_null())
     assert edited.select("topic", "feature", "layer").unique().rows() == [("coffee", 17, 0)]
-    [skipped] = run.info["skipped"]
-    assert skipped["topic"] == "snow" and "no selective feature" in skipped["reason"]
+    [skipped] = run.info.skipped
+    assert skipped.topic == "snow" and "no selective feature" in skipped.reason
     assert find_features("snow", model=tiny(), sae=folder)["chosen_by"].is_null().all()
 
 

@@ -1,7 +1,8 @@
 """Running traces as NDIF jobs, with no model weights on this machine.
 
 server    the HTTP API, its faults, and the key
-hosting   what the server hosts and this key may use
+hosting   what the server hosts, and which model to ask for
+portable  copies of functions that the server lacks
 payload   a job's bytes, out and back
 packing   which calls share a job
 ledger    the saved ids of submitted jobs
@@ -14,6 +15,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from interv._util import progress
+
 if TYPE_CHECKING:
     from interv.backends.base import Backend
 
@@ -21,27 +24,49 @@ if TYPE_CHECKING:
 def open_ndif(
     name: str, candidates: list[str], *, revision: str | None, batch_size: int | None, jobs: Path | None
 ) -> Backend:
-    """A backend for the first of `candidates` that the server hosts. It checks all that needs no job."""
-    from interv._util import progress
+    """A backend for the likeliest of `candidates`. It checks all that needs no job."""
     from interv.backends.ndif.backend import NdifBackend
-    from interv.backends.ndif.hosting import check_versions, choose, read_hosting
+    from interv.backends.ndif.hosting import check_versions, ranked, read_hosting
     from interv.backends.ndif.server import Server
     from interv.models.checkpoint import open_checkpoint
 
     server = Server()
-    deployment = choose(name, candidates, read_hosting(server))
+    deployments = ranked(candidates, read_hosting(server), server.is_public)
     check_versions(server)
-    checkpoint = open_checkpoint(deployment.id, deployment.revision or revision)
-    chosen = checkpoint.id if name == checkpoint.id else f"{checkpoint.id} for {name}"
-    loading = "" if deployment.state == "running" else ", which has to load it first"
-    progress.say(f"Using {chosen} on NDIF at {server.host}{loading}")
-    return NdifBackend(server, deployment, checkpoint, batch_size, jobs)
+
+    def open_next() -> Backend:
+        deployment = deployments.pop(0)
+        checkpoint = open_checkpoint(deployment.id, deployment.revision or revision)
+        chosen = checkpoint.id if name == checkpoint.id else f"{checkpoint.id} for {name}"
+        loading = "" if deployment.state == "running" else ", which has to load it first"
+        progress.say(f"Using {chosen} on NDIF at {server.host}{loading}")
+        backend = NdifBackend(server, deployment, checkpoint, batch_size, jobs)
+        backend.instead = open_next if deployments else None
+        return backend
+
+    return open_next()
+
+
+def settled(backend: Backend) -> Backend:
+    """This backend or, if the server refuses its model, that of the preset's next checkpoint.
+
+    Finding out takes the job that a sweep would start with anyway, so a dry run doesn't call this.
+    """
+    while instead := getattr(backend, "instead", None):
+        from interv.backends.ndif.server import ModelRefused
+
+        try:
+            _ = backend.dtype
+            break
+        except ModelRefused as refusal:
+            progress.say(f"{refusal} Trying the next checkpoint.")
+            backend = instead()
+    return backend
 
 
 def first_hosted(candidates: list[str]) -> str | None:
-    """The first of these Hub ids that the server hosts and the key may use."""
+    """The likeliest of these Hub ids that the server lists."""
     from interv.backends.ndif.hosting import read_hosting
     from interv.backends.ndif.server import Server
 
-    found = read_hosting(Server()).usable(candidates)
-    return found.id if found else None
+    return next((deployment.id for deployment in read_hosting(Server()).listed(candidates)), None)

@@ -1,14 +1,12 @@
 """The backend: the same calls as a local run, many to a job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from interv._util import progress
-from interv.backends.base import Call
+from interv.backends.base import Backend, Call
 from interv.backends.ndif import limits, payload
 from interv.backends.ndif.dispatch import Channel, Dispatch
 from interv.backends.ndif.hosting import Deployment
@@ -17,7 +15,8 @@ from interv.backends.ndif.server import Server
 from interv.backends.ndif.watching import Watcher
 from interv.errors import RunError
 from interv.models.checkpoint import Checkpoint
-from interv.traces.proof import edit_and_observe
+from interv.models.proving import check_proof, proof_arguments
+from interv.traces.proof import prove
 
 # By host and model, to spare a second backend its first job. Every job checks that it still holds.
 _dtypes: dict[tuple[str, str], str] = {}
@@ -25,6 +24,7 @@ _dtypes: dict[tuple[str, str], str] = {}
 
 class NdifBackend:
     remote = True
+    instead: Callable[[], Backend] | None = None  # opens the preset's next checkpoint
 
     def __init__(
         self,
@@ -56,11 +56,7 @@ class NdifBackend:
         """It depends on nothing that changes, so that a restarted client makes the same calls."""
         if self._batch_size:
             return self._batch_size
-        config = self.checkpoint.config
-        shared = config.num_attention_heads // getattr(
-            config, "num_key_value_heads", config.num_attention_heads
-        )
-        cached = 2 * 2 * self.checkpoint.layers * self.checkpoint.width // shared
+        cached = 2 * self.checkpoint.cached_values  # in half precision
         fits = max(1, min(limits.CALL_TOKENS, limits.CALL_CACHE_BYTES // cached) // length)
         return min(1 << fits.bit_length() - 1, limits.CALL_ROWS)
 
@@ -72,7 +68,7 @@ class NdifBackend:
 
     def request(self, calls: list[Call]) -> bytes:
         """A job's payload. Each starts with the proof, since a server can change overnight."""
-        proof = edit_and_observe, {"layout": self.checkpoint.layout, "layers": self.checkpoint.layers}
+        proof = prove, proof_arguments(self.checkpoint)
         return payload.dump(self._model, [proof, *((call.trace, call.args) for call in calls)])
 
     @cached_property
@@ -83,19 +79,18 @@ class NdifBackend:
         return Dispatch(Channel(self.request, self._submit, self._results), self._watcher, self._ledger)
 
     def _submit(self, request: bytes) -> str:
-        return self._server.submit(payload.envelope(self._model, self._deployment.key), request)
+        return self._server.submit(payload.envelope(self.checkpoint, self._deployment.key), request)
 
     def _results(self, content: bytes) -> list[Any]:
         proof, *results = payload.load(content)
         where = f"{self.checkpoint.id} on NDIF at {self._server.host}"
-        if torch.equal(proof["clean"], proof["edited"]) or not torch.equal(
-            proof["edited"], proof["received"]
-        ):
+        if proof["errors"].get("edit"):
             raise RunError(
                 f"An edit to {where} didn't reach the next block, so every result would be wrong. "
                 "Tell the server's operators, and run here with --model meanwhile."
             )
-        dtype = _dtypes[self._place] = str(proof["clean"].dtype).removeprefix("torch.")
+        check_proof(self.checkpoint, proof)
+        dtype = _dtypes[self._place] = proof["dtype"]
         if self._dtype not in (None, dtype):
             raise RunError(
                 f"{where} has changed from {self._dtype} to {dtype}, and their rows can't be mixed. "

@@ -11,8 +11,8 @@ from interv._util import progress
 from interv.backends.base import Call
 from interv.backends.ndif import limits
 from interv.backends.ndif.ledger import Job, Ledger
-from interv.backends.ndif.packing import Item, Pack, measure
-from interv.backends.ndif.server import RESUME
+from interv.backends.ndif.packing import Item, Pack, fits, measure, place
+from interv.backends.ndif.server import RESUME, RequestTooLarge
 from interv.backends.ndif.watching import Setback, Watcher
 from interv.errors import InputError, RunError
 
@@ -32,7 +32,8 @@ class Dispatch:
         self.saved = {name: job for job in ledger.read() for name in job.names}
         self.stream: Iterator[Call] = iter(())
         self.returned: deque[Item] = deque()  # calls to pack again
-        self.pack = Pack()
+        self.packs: list[Pack] = []
+        self.described: dict[Any, str] = {}
         self.unsent: deque[Job] = deque()
         self.flying: list[Job] = []
         self.finished: list[Job] = []
@@ -66,8 +67,8 @@ class Dispatch:
                 self._send(self.unsent.popleft())
             elif item := self._next_item():
                 self._place(item)
-            elif self.pack.items:
-                self._close_pack()
+            elif self.packs:
+                self.unsent.append(Job(self.packs.pop(0).items))
             else:
                 return
 
@@ -75,7 +76,7 @@ class Dispatch:
         if self.returned:
             return self.returned.popleft()
         call = next(self.stream, None)
-        return measure(call) if call else None
+        return measure(call, self.described) if call else None
 
     def _place(self, item: Item) -> None:
         if job := self.saved.pop(item.name, None):
@@ -83,38 +84,47 @@ class Dispatch:
             if job.results is None and job not in self.flying:
                 progress.say("Collecting a job that was submitted earlier")
                 self.flying.append(job)
-        elif (parts := self._parts(item)) != [item]:
+        elif self._too_large(item) and (parts := self._split(item)) != [item]:
             self.returned.extendleft(reversed(parts))
-        elif not self.pack.add(item, self.most_job_tokens):
-            self._close_pack()
-            self.returned.appendleft(item)
+        elif full := place(self.packs, item, self.most_job_tokens, self.watcher.server.request_bytes):
+            self.unsent.append(Job(full.items))
 
-    def _parts(self, item: Item) -> list[Item]:
-        split = item.call.split if item.tokens >= self.too_many_call_tokens else None
-        return [measure(part) for part in split()] or [item] if split else [item]
+    def _too_large(self, item: Item) -> bool:
+        return item.tokens >= self.too_many_call_tokens or not fits(
+            item.sizes, self.watcher.server.request_bytes
+        )
 
-    def _close_pack(self) -> None:
-        self.unsent.append(Job(self.pack.items))
-        self.pack = Pack()
+    def _split(self, item: Item) -> list[Item]:
+        split = item.call.split
+        return [measure(part, self.described) for part in (split() if split else ())] or [item]
 
     def _send(self, job: Job) -> None:
         payload = self.channel.dump([item.call for item in job.items])
-        if len(payload) > limits.REQUEST_BYTES:
-            if len(job.items) > 1:
-                return self._send_in_halves(job.items)
-            raise InputError(
-                f"One batch would need a request of {len(payload) / 1e6:,.0f} MB, and NDIF takes at most "
-                f"{limits.REQUEST_BYTES / 1e6:,.0f} MB. Use fewer or smaller artifacts, such as a narrower "
-                "SAE, or run here with --model."
-            )
-        if len(payload) > 2 * limits.JOB_BYTES:
+        if len(payload) > self.watcher.server.request_bytes:
+            return self._lighten(job.items, len(payload))
+        if len(payload) > 20 * limits.PUBLIC_BYTES:
             progress.status(f"sending {len(payload) / 1e6:,.0f} MB")
-        job.id = self.channel.submit(payload)
+        try:
+            job.id = self.channel.submit(payload)
+        except RequestTooLarge:
+            progress.say(f"NDIF refused a request of {len(payload) / 1e6:,.2f} MB as too large")
+            return self._lighten(job.items, len(payload))
         job.names, job.state = [item.name for item in job.items], "queued"
         job.sent = job.since = self.changed = time.time()
         if job.items:
             self.ledger.save(job)
         self.flying.append(job)
+
+    def _lighten(self, items: list[Item], size: int) -> None:
+        items = self._split(items[0]) if len(items) == 1 else items
+        if len(items) < 2:
+            raise InputError(
+                f"Even the smallest job is a request of {size / 1e6:,.2f} MB, more than NDIF at "
+                f"{self.watcher.server.host} takes. Weights on this machine, such as those in a saved "
+                "intervention, travel inside each request. Put an artifact on the Hub with `interv publish "
+                "FOLDER --to OWNER/REPO` and use it by that name, or run here with --model."
+            )
+        self._send_in_halves(items)
 
     def _send_in_halves(self, items: list[Item]) -> None:
         half = len(items) // 2
@@ -201,7 +211,7 @@ class Dispatch:
         items, what = job.items, "time" if setback is Setback.TIME else "memory"
         if items and (setback is Setback.MEMORY or len(items) == 1):
             self.too_many_call_tokens = min(self.too_many_call_tokens, max(item.tokens for item in items))
-            items = [part for item in items for part in self._parts(item)]
+            items = [p for item in items for p in (self._split(item) if self._too_large(item) else [item])]
         if len(items) < 2:
             raise RunError(
                 f"NDIF ran out of {what}, even with the smallest job. Try later, use shorter texts, or run "
@@ -210,7 +220,7 @@ class Dispatch:
         progress.say(f"NDIF ran out of {what}: halving the job")
         if setback is Setback.TIME:
             self.most_job_tokens = min(self.most_job_tokens, sum(item.tokens for item in items) // 2)
-            self.returned.extend([*items, *self.pack.items])
-            self.pack = Pack()
+            self.returned.extend([*items, *(item for pack in self.packs for item in pack.items)])
+            self.packs = []
         else:
             self._send_in_halves(items)

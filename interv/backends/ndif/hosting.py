@@ -1,6 +1,7 @@
-"""What a server hosts, which of it this key may use, and whether its packages can run our code."""
+"""What a server hosts, which of it to ask for first, and whether its packages can run our code."""
 
 import json
+import re
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,8 +13,7 @@ from interv.errors import InputError, RunError
 _WRAPPER = "nnsight.modeling.transformers.TransformersModel"
 _TASK = "text-generation"
 _STATES = ("running", "starting", "on demand", "unhealthy")  # best first
-# The public service lets other keys use only its pinned models.
-_MAY_LOAD_TAGS = {"hotswap", "tier_1"}
+_ALIKE = {"0.8.0", "0.8.1"}  # releases of nnsight that are tested to run each other's jobs
 
 
 @dataclass(frozen=True)
@@ -30,34 +30,23 @@ class Deployment:
 class Hosting:
     host: str
     deployments: list[Deployment]  # one for each model
-    may_load: bool  # whether the key is known to be allowed models that aren't pinned
-
-    def allows(self, deployment: Deployment) -> bool:
-        return deployment.pinned or self.may_load
 
     def listed(self, candidates: list[str]) -> list[Deployment]:
-        return [d for name in candidates for d in self.deployments if d.id.lower() == name.lower()]
-
-    def usable(self, candidates: list[str]) -> Deployment | None:
-        return next((d for d in self.listed(candidates) if self.allows(d) and d.state != "unhealthy"), None)
+        """Those that work, in the candidates' order but with the running ones first."""
+        found = [d for name in candidates for d in self.deployments if d.id.lower() == name.lower()]
+        return sorted((d for d in found if d.state != "unhealthy"), key=lambda d: d.state != "running")
 
 
 def read_hosting(server: Server) -> Hosting:
     status = server.read("/status")
     if status is None or "deployments" not in status:
         raise RunError(f"{server.host} doesn't answer as NDIF does. Check NDIF_HOST.")
-    identity = server.read("/whoami")
-    known = bool(identity and identity.get("email"))
-    if not known:
-        server.check_key()
-    # A server that doesn't know the key, and yet accepts it, checks no keys.
-    may_load = identity is not None and (not known or bool(_MAY_LOAD_TAGS & set(identity.get("tags") or ())))
-
+    server.check_key()
     found = [deployment for entry in status["deployments"].values() if (deployment := _deployment(entry))]
     best: dict[str, Deployment] = {}
-    for deployment in sorted(found, key=lambda d: (not d.pinned, bool(d.revision), _STATES.index(d.state))):
+    for deployment in sorted(found, key=lambda d: (bool(d.revision), _STATES.index(d.state), not d.pinned)):
         best.setdefault(deployment.id, deployment)
-    return Hosting(server.host, list(best.values()), may_load)
+    return Hosting(server.host, list(best.values()))
 
 
 def count_replicas(server: Server, model_key: str) -> int:
@@ -88,32 +77,33 @@ def _on_demand(model: str) -> Deployment:
     return Deployment(model, f"{_WRAPPER}:{json.dumps({'repo_id': model, 'revision': None, 'task': _TASK})}")
 
 
-def choose(name: str, candidates: list[str], hosting: Hosting) -> Deployment:
-    """The first candidate that is sure to work, or else the first that may. The proof job settles it."""
-    folders = [Path(candidate).expanduser() for candidate in candidates]
-    candidates = [
-        str(folder.resolve()) if (folder / "config.json").is_file() else candidate
-        for candidate, folder in zip(candidates, folders, strict=True)
-    ]
-    if found := hosting.usable(candidates) or next(iter(hosting.listed(candidates)), None):
-        return found
-    if hosting.may_load and len(candidates) == 1:
-        return _on_demand(candidates[0])
-    wanted = name if candidates == [name] else f"{name} ({', '.join(candidates)})"
-    raise InputError(
-        f"NDIF at {hosting.host} doesn't host {wanted}. Choose from `interv models --remote`, "
-        "or run it here with --model."
-    )
+def ranked(candidates: list[str], hosting: Hosting, public: bool) -> list[Deployment]:
+    """The order in which to ask for them. Any key may ask for any model, and only a job shows a refusal."""
+    folders = {
+        name: folder for name in candidates if ((folder := Path(name).expanduser()) / "config.json").is_file()
+    }
+    names = [str(folders[name].resolve()) if name in folders else name for name in candidates]
+    if public and not (names := [name for name in candidates if name not in folders]):
+        raise InputError(
+            f"NDIF can't read the folder {candidates[0]}. Give a Hub id, or run it here with --model."
+        )
+    listed, known = hosting.listed(names), {d.id.lower(): d for d in hosting.deployments}
+    others = [known.get(name.lower()) or _on_demand(name) for name in names]
+    return listed + sorted((d for d in others if d not in listed), key=lambda d: d.state == "unhealthy")
 
 
 def check_versions(server: Server) -> None:
-    """A job holds nnsight's own objects, and names the modules that transformers builds."""
+    """A job holds nnsight's objects, which even a patch may change, and names transformers' modules."""
     packages = (server.read("/env") or {}).get("packages", {})
     for package, parts in (("nnsight", 2), ("transformers", 1)):
-        ours, theirs = version(package), packages.get(package)
-        if theirs and ours.split(".")[:parts] != theirs.split(".")[:parts]:
-            series = ".".join(ours.split(".")[:parts])
+        ours, theirs = version(package), server.quote(packages.get(package) or version(package))
+        series = ours.split(".")[:parts]
+        problem = f"NDIF at {server.host} has {package} {theirs}, which can't run jobs made with {ours}."
+        if series != theirs.split(".")[:parts]:
             raise RunError(
-                f"NDIF at {server.host} has {package} {server.quote(theirs)}, which can't run jobs made with "
-                f"{ours}. Set NDIF_HOST to a server with {package} {series}, or run here with --model."
+                f"{problem} This interv needs a server with {package} {'.'.join(series)}. Look for an interv "
+                f"that takes {package}=={theirs}, set NDIF_HOST to another server, or run here with --model."
             )
+        released = re.fullmatch(r"[\d.]+", theirs)  # there is no installing a server's own build
+        if package == "nnsight" and released and ours != theirs and not {ours, theirs} <= _ALIKE:
+            raise RunError(f"{problem} Run `pip install nnsight=={theirs}`, and repeat the command.")

@@ -5,12 +5,16 @@ import os
 
 from interv.errors import InputError
 
-# The server queues a request as one Redis value, and Redis refuses a value over 512 MiB.
-REQUEST_BYTES = 530_000_000
+PUBLIC_DOMAIN = "ndif.us"
+PUBLIC_BYTES = 1_000_000  # in a request to the public service. Jobs are packed to this on every server.
+# Another server queues a request as one Redis value, and Redis refuses a value over 512 MiB.
+OWN_BYTES = 530_000_000
+FILLED = 0.9  # of a request; the rest is for code, the model's outline and errors in the estimate
+MATRIX_BYTES = 100_000  # a part this large is no vector, but belongs to an artifact
 
 JOB_TOKENS = 400_000
-JOB_BYTES = 12_000_000  # besides its largest call, which may carry an SAE
 JOB_RESULT_BYTES = 256_000_000
+JOB_MADE_BYTES = 4_000_000_000  # of weights that the sandbox fetches or computes, unless one call needs more
 JOBS_IN_FLIGHT = 3
 
 CALL_ROWS = 128

@@ -1,87 +1,93 @@
 """Which calls share a job, and the name by which a submitted call is recognised later."""
 
-import hashlib
+import json
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
-import torch
-from torch.utils.weak import WeakTensorKeyDictionary
+from torch import Tensor
 
 from interv._util import cache
-from interv._util.describing import describe
+from interv.backends import deferred
 from interv.backends.base import Call
 from interv.backends.ndif import limits
-from interv.backends.ndif.payload import compress
+from interv.backends.ndif.payload import compress, replace_tensors
 
-_SAMPLE_BYTES = 2**22
-_measured = WeakTensorKeyDictionary()  # an SAE is in every call, and is read once
+_SAMPLE_BYTES = 2**20
+_OPEN_PACKS = 32  # a batch that was split for its size alternates between this many sets of vectors
 
 
 @dataclass(frozen=True, eq=False)
 class Item:
     call: Call
     name: str
-    sizes: dict[int, int]  # compressed bytes, by the tensor's id
+    sizes: dict[Any, int]  # the compressed bytes of each of its parts, by content
+    made: dict[str, int]  # the bytes that each of its recipes makes on the server
 
     @property
     def tokens(self) -> int:
         return max(self.call.tokens, 1)
 
 
-def measure(call: Call) -> Item:
+def measure(call: Call, described: dict[Any, str]) -> Item:
     """The name covers code and weights too, so that a job made from an earlier vector is never reused."""
-    sizes = {}
+    content = deferred.content([call.trace, call.args], described)
+    name = cache.digest(call.key, content)
+    sizes: dict[Any, int] = {name: len(compress(json.dumps(content).encode()))}
 
-    def content(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            digest, sizes[id(value)] = _measure_tensor(value)
-            return digest
-        if isinstance(value, dict):
-            return [[str(key), content(item)] for key, item in value.items()]
-        if isinstance(value, list | tuple):
-            return [content(item) for item in value]
-        return _code(value) if callable(value) else describe(value)
+    def weigh(tensor: Tensor, vectors: list[bytes]) -> None:
+        sizes.update({vector: len(compress(vector)) for vector in set(vectors)})
+        if not vectors:
+            sizes[deferred.tensor_digest(tensor)] = compressed_bytes(tensor)
 
-    return Item(call, cache.digest(call.key, content([call.trace, call.args])), sizes)
+    replace_tensors(call.args, weigh)
+    return Item(call, name, sizes, {recipe["key"]: recipe["size"] for recipe in deferred.recipes(call.args)})
 
 
-@lru_cache(maxsize=256)
-def _code(function: Any) -> str:
-    return cache.digest(describe(function))
+def compressed_bytes(tensor: Tensor) -> int:
+    """Judged by a sample, if it is large."""
+    sample = deferred.raw_bytes(tensor[:: tensor.nbytes // _SAMPLE_BYTES + 1] if tensor.ndim else tensor)
+    return tensor.nbytes * len(compress(sample)) // max(len(sample), 1)
 
 
-def _measure_tensor(tensor: torch.Tensor) -> tuple[str, int]:
-    if tensor not in _measured:
-        data = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
-        raw = data.view(torch.uint8).numpy()
-        sample = raw[:_SAMPLE_BYTES]
-        size = len(compress(sample)) * len(raw) // max(len(sample), 1)
-        _measured[tensor] = (
-            cache.digest(hashlib.sha256(raw.data).hexdigest(), tensor.shape, tensor.dtype),
-            size,
-        )
-    return _measured[tensor]
+def fits(sizes: dict[Any, int], request_bytes: int) -> bool:
+    """Only an artifact's matrices may take a request past the usual size, where the server allows it."""
+    usual = sum(size for size in sizes.values() if size < limits.MATRIX_BYTES)
+    return (
+        usual <= limits.FILLED * limits.PUBLIC_BYTES and sum(sizes.values()) <= limits.FILLED * request_bytes
+    )
 
 
-@dataclass
+@dataclass(eq=False)
 class Pack:
     """A job that is being filled."""
 
     items: list[Item] = field(default_factory=list)
-    _tensors: set[int] = field(default_factory=set)
-    _bytes: list[int] = field(default_factory=list)
+    sizes: dict[Any, int] = field(default_factory=dict)
+    made: dict[str, int] = field(default_factory=dict)
 
-    def add(self, item: Item, most_tokens: int) -> bool:
-        """Take the item if there is room. The first always fits."""
+    def added_bytes(self, item: Item) -> int:
+        return sum(size for part, size in item.sizes.items() if part not in self.sizes)
+
+    def can_carry(self, item: Item, request_bytes: int) -> bool:
+        made = self.made | item.made
+        held = len(made) == len(self.made) or sum(made.values()) <= limits.JOB_MADE_BYTES
+        return held and fits(self.sizes | item.sizes, request_bytes)
+
+    def can_run(self, item: Item, most_tokens: int) -> bool:
         items = [*self.items, item]
-        sizes = [*self._bytes, sum(size for key, size in item.sizes.items() if key not in self._tensors)]
-        if self.items and (
-            sum(i.tokens for i in items) > most_tokens
-            or sum(i.call.result_bytes for i in items) > limits.JOB_RESULT_BYTES
-            or sum(sizes) - max(sizes) > limits.JOB_BYTES
-        ):
-            return False
-        self.items, self._bytes = items, sizes
-        self._tensors.update(item.sizes)
-        return True
+        results = sum(i.call.result_bytes for i in items)
+        return sum(i.tokens for i in items) <= most_tokens and results <= limits.JOB_RESULT_BYTES
+
+
+def place(packs: list[Pack], item: Item, most_tokens: int, request_bytes: int) -> Pack | None:
+    """Put the item where it adds least, or in a new pack. Take out and return any pack that is full."""
+    carriers = [pack for pack in packs if pack.can_carry(item, request_bytes)]
+    chosen, full = min(carriers, key=lambda pack: pack.added_bytes(item), default=None), None
+    if not chosen or not chosen.can_run(item, most_tokens):
+        if full := chosen or (packs[0] if len(packs) >= _OPEN_PACKS else None):
+            packs.remove(full)
+        packs.append(chosen := Pack())
+    chosen.items.append(item)
+    chosen.sizes |= item.sizes
+    chosen.made |= item.made
+    return full

@@ -1,65 +1,70 @@
 """A job's bytes: one nnsight session going out, and plain data coming back.
 
-The server has neither interv nor the user's modules, so their functions travel as source. This
-doesn't use `nnsight.register`, which is global and misses the helpers that a module imports.
+Only nnsight's public `RequestModel.serialize` writes the session, since its format changes between releases.
 """
 
 import io
 import pickle
-import re
-import sys
-import types
+from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import torch
 import zstandard
 from nnsight import TransformersModel, save
-from nnsight.intervention.serialization import DEFAULT_PROTOCOL, CustomCloudPickler, reduce_block
 from nnsight.schema.request import RequestModel
+from torch import Tensor
 
+from interv.backends import deferred
+from interv.backends.ndif.portable import Built, Copier
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
-
-_ON_THE_SERVER = {"torch", "numpy", "einops", "nnsight", "cloudpickle", "transformers", "_operator"}
-_PLAIN = (
-    "A method's encode, edit and decode must be plain functions in a file, over tensors, lists and dicts."
-)
 
 Work = list[tuple[Any, dict[str, Any]]]
 
 
 def weightless(checkpoint: Checkpoint) -> Any:
-    return TransformersModel(
-        checkpoint.id,
-        task="text-generation",
-        revision=None if checkpoint.is_folder else checkpoint.revision,
-        tokenizer=checkpoint.tokenizer,
-        attn_implementation=checkpoint.attention,
-    )
+    try:
+        return TransformersModel(
+            checkpoint.id,
+            task="text-generation",
+            revision=None if checkpoint.is_folder else checkpoint.revision,
+            tokenizer=checkpoint.tokenizer,
+            attn_implementation=checkpoint.attention,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"nnsight can't open {checkpoint.id} as a text model, so NDIF can't run it "
+            f"({str(error).splitlines()[0]}). Run it here with --model."
+        ) from None
 
 
-def envelope(model: Any, model_key: str) -> str:
-    return RequestModel(model_key=model_key, compress=True, env=model._remoteable_get_env()).metadata()
+def envelope(checkpoint: Checkpoint, model_key: str) -> str:
+    """The server's model is shared, and keeps the attention of the last request unless it is told."""
+    env = {"attn_implementation": checkpoint.attention}
+    return RequestModel(model_key=model_key, compress=True, env=env).metadata()
 
 
 def dump(model: Any, work: Work) -> bytes:
-    """A session that runs each trace in turn. An object that several of them share is sent once."""
-    file = io.BytesIO()
+    """A session that runs each trace in turn. What several of them share is sent, or fetched, once."""
+    written: list[bytes] = []
 
     def write(tracer: Any) -> None:
-        frame = tracer.info.frame
-        block = reduce_block(tracer.node, frame.f_globals, dict(frame.f_locals))
-        _Pickler(file, protocol=DEFAULT_PROTOCOL).dump((tracer, block))
+        try:
+            written.append(RequestModel.serialize(tracer))
+        except Exception as error:  # the work was copied without fault, so the cause isn't in it
+            raise RunError(
+                f"nnsight {version('nnsight')} couldn't serialise a job ({type(error).__name__}: {error}). "
+                "Install the server's version of nnsight, or run here with --model."
+            ) from None
 
-    try:
-        with model.session(backend=write):
-            results = save([])
-            for trace, args in work:
-                with torch.no_grad():
-                    results.append(trace(model, **args))
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(f"A method can't be sent to NDIF: {error}. {_PLAIN}") from None
-    return compress(file.getbuffer())
+    resolve, work = Copier().copy((deferred.resolve, _without_repeats(work)))
+    with model.session(backend=write):
+        results, kept = save([]), {}  # type: ignore[var-annotated]
+        for trace, args in work:
+            with torch.no_grad():
+                results.append(trace(model, **resolve(model, args, kept)))
+    return compress(written[0])
 
 
 def compress(data: Any) -> bytes:
@@ -76,39 +81,34 @@ def load(content: bytes) -> list[Any]:
         ) from None
 
 
-def _server_has(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    return package in _ON_THE_SERVER or package in sys.stdlib_module_names
+def replace_tensors(value: Any, new: Callable[[Tensor, list[bytes]], Any], shared: bool = False) -> Any:
+    """`value` with `new(tensor, vectors)` for each tensor.
 
-
-class _Pickler(CustomCloudPickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, types.FunctionType) and not _server_has(value.__module__):
-            return self._as_source(value)
-        if isinstance(value, type) and not _server_has(value.__module__):
-            raise pickle.PicklingError(f"it uses the class {value.__qualname__}")
-        if isinstance(value, torch.Tensor) and (
-            value.device.type != "cpu" or value.untyped_storage().nbytes() > value.nbytes
-        ):  # a slice would take its whole storage along
-            return value.detach().to("cpu", copy=True).__reduce_ex__(DEFAULT_PROTOCOL)
-        return super().reducer_override(value)
-
-    def _as_source(self, function: types.FunctionType) -> tuple[Any, ...]:
-        load_function, args, used, *rest = self._dynamic_function_reduce(function)
-        if not isinstance(args[0], str):  # bytecode, which another Python can't run
-            raise pickle.PicklingError(f"the source of {function.__qualname__} can't be found")
-        source, name, defaults, keyword_defaults, _annotations, *origin = args
-        attributes = set(re.findall(r"\.(\w+)", source))
-        used = {key: _used_part(value, attributes, ()) for key, value in used.items()}
-        return load_function, (source, name, defaults, keyword_defaults, None, *origin), used, *rest
-
-
-def _used_part(value: Any, attributes: set[str], within: tuple[Any, ...]) -> Any:
-    """For a module that the server lacks, a stand-in with only these attributes."""
-    if not isinstance(value, types.ModuleType) or _server_has(value.__name__):
+    A batch has a topic's vector for each of its rows, so such a tensor comes with the bytes of each of its
+    vectors, and travels as the distinct ones. Any other, such as a dictionary in `shared`, comes with none.
+    """
+    if type(value) is dict:
+        return {name: replace_tensors(item, new, shared or name == "shared") for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(
+            [item if type(item) is int else replace_tensors(item, new, shared) for item in value]
+        )
+    if not isinstance(value, Tensor):
         return value
-    part = types.ModuleType(f"part of {value.__name__}")
-    if value not in within:
-        for name in attributes & set(vars(value)):
-            setattr(part, name, _used_part(vars(value)[name], attributes, (*within, value)))
-    return part
+    if shared or not value.is_floating_point() or not value.ndim or not 32 <= value.shape[-1] <= 2**14:
+        return new(value, [])
+    raw, size = deferred.raw_bytes(value), value.shape[-1] * value.itemsize
+    return new(value, [raw[start : start + size].tobytes() for start in range(0, len(raw), size)])
+
+
+def _without_repeats(work: Work) -> Work:
+    sent: dict[tuple[bytes, torch.dtype], Tensor] = {}
+
+    def rebuilt(tensor: Tensor, vectors: list[bytes]) -> Any:
+        for vector in vectors:
+            if (vector, tensor.dtype) not in sent:
+                sent[vector, tensor.dtype] = torch.frombuffer(bytearray(vector), dtype=tensor.dtype)
+        stacked = Built(torch.stack, ([sent[vector, tensor.dtype] for vector in vectors],))
+        return Built(torch.reshape, (stacked, tuple(tensor.shape))) if vectors else tensor
+
+    return replace_tensors(work, rebuilt)

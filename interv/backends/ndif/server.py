@@ -3,12 +3,14 @@
 nnsight's own client has no deadlines, reports an unknown job as a waiting one, and unpickles results.
 """
 
+import itertools
 import os
 import re
 import sys
 import time
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 import tenacity
@@ -19,10 +21,19 @@ from interv.errors import InputError, RunError
 
 RESUME = "Finished work is saved: repeat the command to continue."
 _GET_A_KEY = "Get one at https://login.ndif.us, then set NDIF_API_KEY or run `nnsight login`."
+_NO_JOB = {"data": '{"model_key": ""}'}  # with no payload, the server checks the key and queues nothing
 
 
 class _Passing(Exception):
     """A fault that may be gone in a moment."""
+
+
+class RequestTooLarge(Exception):
+    """The server is up, and won't take an upload of this size."""
+
+
+class ModelRefused(RunError):
+    """The server won't run this model for this key. It may run another."""
 
 
 class Server:
@@ -37,6 +48,9 @@ class Server:
             )
         if not re.fullmatch(r"[!-~]*", self._key):
             raise InputError(f"The NDIF key holds a space or a character that no key has. {_GET_A_KEY}")
+        self.is_public = f".{urlsplit(self.host).hostname}".rstrip(".").endswith(f".{limits.PUBLIC_DOMAIN}")
+        # It falls when the server refuses less.
+        self.request_bytes = limits.PUBLIC_BYTES if self.is_public else limits.OWN_BYTES
         self._patience = limits.outage_seconds()
         self._client = httpx.Client()
         self.started = False  # whether a job has been sent or looked for, after which outages are waited out
@@ -48,18 +62,29 @@ class Server:
         return None if response.status_code == 404 else self._json(response)
 
     def check_key(self) -> None:
-        """The server checks a request's key before it misses the payload, so this queues nothing."""
-        self._request("POST", "/request", data={"data": '{"model_key": ""}'})
+        self._request("POST", "/request", data=_NO_JOB)
+
+    def limit_exceeded_by(self, artifact_bytes: int) -> int | None:
+        """The size of this server's requests, if an artifact would leave too little room in one."""
+        size = artifact_bytes + 2 * limits.MATRIX_BYTES
+        if size > limits.FILLED * self.request_bytes:
+            return self.request_bytes
+        if size > limits.FILLED * limits.PUBLIC_BYTES:
+            try:  # a stock server fails past 1 MiB. The envelope is invalid, so nothing is queued.
+                self._upload("{}", bytes(min(size, 2 * limits.PUBLIC_BYTES)))
+            except RequestTooLarge:
+                return limits.PUBLIC_BYTES
+        return None
 
     def submit(self, envelope: str, payload: bytes) -> str:
         self.started = True
-        files = {"blob": ("request", payload, "application/octet-stream")}
-        response = self._request("POST", "/request", data={"data": envelope}, files=files)
-        if response.status_code == 413:
-            raise RunError(
-                f"NDIF at {self.host} refused a request of {len(payload) / 1e6:,.0f} MB as too large. "
-                "Use a smaller artifact, or run here with --model."
-            )
+        try:
+            response = self._upload(envelope, payload)
+        except RequestTooLarge:
+            self.request_bytes = min(self.request_bytes, int(limits.FILLED * len(payload)))
+            raise
+        if response.status_code == 403:
+            raise ModelRefused(f"NDIF at {self.host} refused the job: {self.quote(response.text)}")
         return self._json(response)["id"]
 
     def poll(self, job: str) -> dict[str, Any] | None:
@@ -75,6 +100,15 @@ class Server:
         """The server's words, fit to show. It repeats a malformed key back."""
         shown = str(text).replace(self._key, "[key]") if self._key else str(text)
         return re.sub(r"[\x00-\x20\x7f-\x9f]+", " ", shown).strip()[:500]
+
+    def _upload(self, envelope: str, payload: bytes) -> httpx.Response:
+        files = {"blob": ("request", payload, "application/octet-stream")}
+        response = self._request("POST", "/request", data={"data": envelope}, files=files)
+        if response.status_code == 413 or (
+            response.status_code == 400 and "parsing the body" in response.text
+        ):
+            raise RequestTooLarge
+        return response
 
     def _request(self, method: str, path: str, **content: Any) -> httpx.Response:
         headers = {"nnsight-version": version("nnsight"), "python-version": sys.version.replace("\n", " ")}
@@ -104,9 +138,12 @@ class Server:
         # The server takes up to a minute to gather its status, and longer to queue a large request.
         timeout = httpx.Timeout(300 if "files" in content else 70, connect=10)
 
-        def attempt() -> httpx.Response:
+        large = "files" in content and len(content["files"]["blob"][1]) > limits.MATRIX_BYTES
+        failures = itertools.count(1)
+
+        def send(**sent: Any) -> httpx.Response:
             try:
-                response = self._client.request(method, url, headers=headers, timeout=timeout, **content)
+                response = self._client.request(method, url, headers=headers, timeout=timeout, **sent)
             except httpx.RequestError as error:
                 raise _Passing(self.quote(error) or type(error).__name__) from None
             except httpx.InvalidURL as error:
@@ -114,6 +151,20 @@ class Server:
             if response.status_code in (408, 429) or response.is_server_error:
                 raise _Passing(f"HTTP {response.status_code} {response.reason_phrase}")
             return response
+
+        def attempt() -> httpx.Response:
+            try:
+                return send(**content)
+            except _Passing as fault:
+                # An upload that fails twice, while a tiny one gets through, is refused for its size.
+                if (
+                    large
+                    and not str(fault).startswith("HTTP 429")
+                    and send(data=_NO_JOB)
+                    and next(failures) > 1
+                ):
+                    raise RequestTooLarge from None
+                raise
 
         def waiting(state: tenacity.RetryCallState) -> None:
             self.last_outage = time.time()

@@ -10,11 +10,12 @@ from enum import Enum, auto
 from interv.backends.ndif import limits
 from interv.backends.ndif.hosting import Deployment, count_replicas
 from interv.backends.ndif.ledger import Job
-from interv.backends.ndif.server import RESUME, Server
-from interv.errors import InputError, RunError
+from interv.backends.ndif.server import RESUME, ModelRefused, Server
+from interv.errors import RunError
 
 _STATES = {"PROVISIONING": "loading the model", "DEPLOYING": "loading the model", "RUNNING": "running"}
 _PASSING = ("try again later", "cancelled or preempted", "re-sending it usually", "for the runner socket")
+_REFUSED = ("could not deploy this model", "hotswapping is not supported")
 _MEMORY = ("out of memory", "outofmemory", "can't allocate memory", "memoryerror")
 
 
@@ -75,13 +76,8 @@ class Watcher:
         errors = [line for line in lines if line.split(":")[0].endswith(("Error", "Exception"))]
         said = self.last_error = self.server.quote((errors or lines)[-1] if traced else description)
         words, model = said.lower(), self.deployment.id
-        if "hotswapping is not supported" in words:
-            raise InputError(
-                f"This key may use only NDIF's pinned models, and {model} isn't one. "
-                "Choose from `interv models --remote`, or run it here with --model."
-            )
-        if "could not deploy this model" in words:
-            raise RunError(
+        if any(phrase in words for phrase in _REFUSED):
+            raise ModelRefused(
                 f"NDIF can't load {model}. Choose from `interv models --remote`, or run it here with "
                 f"--model. The server said: {said}"
             )

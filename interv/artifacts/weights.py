@@ -1,0 +1,124 @@
+"""An artifact's weights, read when first used, and how they reach NDIF."""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import huggingface_hub
+from torch import Tensor
+
+from interv._util import cache
+from interv.artifacts import layouts
+from interv.artifacts.base import Artifact, TooLarge
+from interv.artifacts.folders import Folder, HubFolder
+from interv.backends import deferred
+from interv.errors import InputError, Unavailable
+
+if TYPE_CHECKING:
+    from interv.spec.sweep import Spec
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """A weights file, and the function of `layouts` that makes parameters of it."""
+
+    folder: Folder
+    name: str
+    convert: Callable[..., Params]
+    settings: Params
+    size: int = 0  # of the parameters in bytes, if they are less than the whole file
+
+    def read(self) -> Params:
+        folder = self.folder
+        path = folder.fetch(self.name) if isinstance(folder, HubFolder) else folder.path(self.name)
+        try:
+            return layouts.parameters(str(path), self.convert, self.settings)
+        except ValueError as error:
+            raise InputError(f"{self.name} in {folder} {error}. Download or train it again.") from None
+
+
+class Weights(Artifact):
+    """A dry run reads those in a folder here, which finds a damaged file, and downloads none."""
+
+    file: File
+    token: str | None
+    fetched_there: bool  # NDIF gets them from the Hub
+    travels_whole = True
+
+    def __init__(self, name: str, layer: int, file: File, spec: Spec, **labels: bool) -> None:
+        on_hub = isinstance(file.folder, HubFolder)
+        vars(self).update(
+            name=name, layer=layer, file=file, fetched_there=on_hub and bool(spec.remote), **labels
+        )
+        if isinstance(file.folder, HubFolder):
+            file.folder.pin(file.name)
+            vars(self)["token"] = _token(file.folder, file.name, spec) if spec.remote else None
+        elif self.source and spec.remote and self.travels_whole:
+            check_travels(
+                self, f"Put it on the Hub with `{publish_command(str(file.folder))}`, and use that name"
+            )
+
+    @cached_property
+    def source(self) -> Params:  # type: ignore[override]
+        return self.file.read()
+
+    @cached_property
+    def shared(self) -> Params:
+        if not self.fetched_there:
+            return self.source
+        file = self.file
+        assert isinstance(file.folder, HubFolder)
+        pin = file.folder.pin(file.name)
+        path = deferred.defer(layouts.fetch, pin["sha256"], {"pin": pin, "token": self.token})
+        args = path | {"convert": file.convert, "settings": file.settings}
+        return deferred.defer(layouts.parameters, self.digest, args, file.size or pin["size"])
+
+    @cached_property
+    def digest(self) -> str:  # type: ignore[override]
+        if isinstance(self.file.folder, HubFolder):
+            return cache.digest(self.file.folder.pin(self.file.name)["sha256"], self.file.settings)
+        return digest_of(self.source)
+
+
+def digest_of(source: Params) -> str:
+    def hashed(tensor: Tensor) -> str:
+        return hashlib.sha256(deferred.raw_bytes(tensor)).hexdigest()
+
+    return cache.digest({k: hashed(v) if isinstance(v, Tensor) else v for k, v in source.items()})
+
+
+def publish_command(folder: str) -> str:
+    return shlex.join(["interv", "publish", folder, "--to", "OWNER/REPO"])
+
+
+def check_travels(artifact: Artifact, fix: str) -> None:
+    """Refuse weights that must go inside each request, if the server won't take them."""
+    from interv.backends.ndif.packing import compressed_bytes
+    from interv.backends.ndif.server import Server
+
+    size = sum(compressed_bytes(value) for value in artifact.source.values() if isinstance(value, Tensor))
+    if limit := Server().limit_exceeded_by(size):
+        raise TooLarge(
+            f"{artifact.name} is {size / 1e6:,.1f} MB compressed, and a request to this NDIF holds "
+            f"{limit / 1e6:,.0f} MB in all. {fix}. Or run here with --model."
+        )
+
+
+def _token(folder: HubFolder, file: str, spec: Spec) -> str | None:
+    """The user's Hub token, if NDIF needs it and they have asked for it to be sent."""
+    token = huggingface_hub.get_token()
+    if not token or folder.is_public(file):
+        return None
+    if not spec.send_hub_token:
+        raise Unavailable(
+            f"{folder.repo} is private or gated, so NDIF can't fetch it. Make it public, or add "
+            "--send-hub-token to send your Hub token to the server with each job."
+        )
+    return token

@@ -1,0 +1,1 @@
+from tests.artifacts.hub import hub  # noqa: F401
