@@ -14,14 +14,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from interv.analysis import rate
-from interv.data.prompts import read_prompts
-from interv.engine.pipeline import backend_for
-from interv.engine.plan import Inputs, read_inputs
+from interv.analysis import BUDGET, counting, rate
+from interv.data.prompts import Prompt, read_prompts
+from interv.engine.plan import Inputs, place_methods, read_topics
 from interv.spec.sweep import make_spec
 from interv.topics import PAPER_TOPICS
 from interv.workbench.bench import Bench, new_bench
-from interv.workbench.scoring import Judging
+from interv.workbench.session import Session
 
 ENOUGH = 0.93  # success on the choosing prompts, with a margin over the aim of 0.90
 SCHEDULES = ["always", "until-hit", "ramp"]
@@ -34,19 +33,19 @@ Run = Callable[[list[Entry]], dict[Entry, pl.DataFrame]]
 CLEAN: Entry = ("clean", "always", None)
 
 
-def run(bench: Bench, prompts: list[str], each: int, entries: list[Entry]) -> dict[Entry, pl.DataFrame]:
+def run(bench: Bench, prompts: list[Prompt], each: int, entries: list[Entry]) -> dict[Entry, pl.DataFrame]:
     """Each entry's rows, on `each` prompts for every topic."""
-    wanted, owners = {}, []
-    for c in bench.fitted.conditions:
-        entry = (c.method, c.schedule, c.strength or c.alpha)
+    pairs, owners, edits = [], [], bench.edits()
+    for c in [*dict.fromkeys(map(bench.clean, edits)), *edits]:
+        entry = (c.method, c.schedule.name, c.strength or c.alpha)
         # The paper's protocol drops the reconstruction error, and the other schedules keep it.
-        if entry in entries and c.keep_error == (c.method == "logit-lens" and c.schedule != "always"):
+        if entry in entries and c.keep_error == (c.method == "logit-lens" and entry[1] != "always"):
             start = PAPER_TOPICS.index(c.topic.name) * len(prompts) // len(PAPER_TOPICS)
-            wanted[c] = (2 * prompts)[start : start + min(each, len(prompts))]
-            owners.append(entry)
-    rows = bench.generate(wanted)
-    places = {entry: [i for i, owner in enumerate(owners) if owner == entry] for entry in entries}
-    return {entry: rows.filter(pl.col("condition").is_in(places[entry])) for entry in entries}
+            own = (2 * prompts)[start : start + min(each, len(prompts))]
+            pairs += [(c, prompt) for prompt in own]
+            owners += [entry] * len(own)
+    rows = bench.generate(pairs)
+    return {entry: rows.filter([owner == entry for owner in owners]) for entry in entries}
 
 
 def choose(on_choosing: Run) -> list[Entry]:
@@ -69,16 +68,18 @@ def choose(on_choosing: Run) -> list[Entry]:
 
 
 def line(entry: Entry, rows: pl.DataFrame, clean: pl.DataFrame) -> str:
-    paired = rows.join(clean, on=["topic", "prompt"], suffix="_clean")
+    paired = rows.join(clean, on=["topic", "prompt_id"], suffix="_clean")
     change = pl.col("coherence") - pl.col("coherence_clean")
-    sums = paired.group_by("prompt").agg(change.sum(), pl.len()).sort("prompt").drop("prompt").to_numpy()
+    sums = paired.group_by("prompt_id").agg(change.sum(), pl.len()).sort("prompt_id")[:, 1:].to_numpy()
     drawn = sums[np.random.default_rng(0).integers(len(sums), size=(2000, len(sums)))].sum(1)
     low, high = np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
     hits = rows["first_hit"].drop_nulls().to_numpy()
+    floor = clean.select(counting.floor(pl.col("coherence"), BUDGET)).item()
+    coherent = pl.col("success") & (pl.col("coherence") >= floor).fill_null(False)
     cells = [
         *entry[:2],
         f"{entry[2] or ''}",
-        "{:.2f} ({:.2f} to {:.2f})".format(*rate(rows)),
+        *("{:.2f} ({:.2f} to {:.2f})".format(*rate(r)) for r in (rows.with_columns(success=coherent), rows)),
         f"{rows['coherence'].to_numpy().mean():.2f}",
         f"{sums[:, 0].sum() / len(paired):+.2f} ({low:+.2f} to {high:+.2f})" if entry != CLEAN else "",
         f"{rows['distinct_bigrams'].drop_nulls().to_numpy().mean():.0%}",
@@ -104,6 +105,7 @@ def main(argv: list[str] | None = None) -> None:
     spec = make_spec(
         **{name: getattr(args, name) for name in ("model", "layer", "chat", "max_new_tokens")},
         method=[*LADDERS, "prompting"],
+        template="Let's talk about {topic}. ",
         topic=PAPER_TOPICS,
         schedule=SCHEDULES,
         keep_error=[False, True],
@@ -112,18 +114,22 @@ def main(argv: list[str] | None = None) -> None:
     )
     choosing = read_prompts()[:70]
     held_out = [p for p in read_prompts(args.held_out) if p.text not in {c.text for c in choosing}]
-    bench = new_bench(spec, Inputs(read_inputs(spec).topics, choosing + held_out), backend_for(spec))
-    on, judge = partial(run, bench), Judging(spec)
-
-    chosen = choose(partial(on, [p.text for p in choosing], args.choose))
-    found = on([p.text for p in held_out], args.score, [CLEAN, ("prompting", "always", None), *chosen])
-    found = {entry: judge(rows) for entry, rows in found.items()}
-    print("| Method | Schedule | Dose | Success | Coherence | Change | Bigrams | Median word | First word |")
-    print("| --- " * 9 + "|")
+    with Session() as session:
+        backend, judge = session.backend(spec), session.judge(spec)
+        assert judge
+        inputs = Inputs(read_topics(spec), choosing + held_out)
+        on = partial(run, new_bench(place_methods(spec, inputs, backend.checkpoint), backend))
+        chosen = choose(partial(on, choosing, args.choose))
+        found = on(held_out, args.score, [CLEAN, ("prompting", "always", None), *chosen])
+        found = {entry: judge.with_scores(rows) for entry, rows in found.items()}
+    print(
+        "| Method | Schedule | Dose | Coherent success | Raw | Coherence | Change | Bigrams | Word | First |"
+    )
+    print("| --- " * 10 + "|")
     for entry, rows in found.items():
         print(line(entry, rows, found[CLEAN]))
     if args.out:
-        pl.concat(found.values()).drop("condition").write_parquet(args.out)
+        pl.concat(found.values()).write_parquet(args.out)
 
 
 if __name__ == "__main__":

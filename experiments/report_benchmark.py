@@ -18,7 +18,7 @@ from interv.topics import PAPER_TOPICS
 from tests.analysis import coverage
 from tests.analysis.simulate import generations, save, stored, typical
 
-REPORT = "import sys; from interv.run import report; report(sys.argv[1]); assert 'torch' not in sys.modules"
+REPORT = "import sys, interv; interv.write_report(sys.argv[1]); assert 'torch' not in sys.modules"
 # The peak that the kernel records for this program alone: getrusage would include its parent's.
 RANK = """import sys, interv
 interv.load(sys.argv[1]).leaderboard

@@ -33,8 +33,7 @@ if TYPE_CHECKING:
     from interv.methods.base import Features, Fit, Method, NotApplicable
     from interv.rating.files import score
     from interv.rating.sheets import blind_sample
-    from interv.run import Run, load
-    from interv.run import report as write_report
+    from interv.run import Run, load, write_report
     from interv.spec.sweep import Spec
     from interv.topics import Concept
     from interv.training.commands import train_reft, train_sae, train_tuned_lens
@@ -57,9 +56,7 @@ else:
     def __getattr__(name: str) -> Any:
         for module, names in _PUBLIC.items():
             if name in names:
-                return getattr(
-                    importlib.import_module(f"interv.{module}"), "report" if name == "write_report" else name
-                )
+                return getattr(importlib.import_module(f"interv.{module}"), name)
         raise AttributeError(f"module 'interv' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

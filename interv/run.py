@@ -70,7 +70,7 @@ class Run:
 
     def report(self, path: Folder | None = None) -> Path:
         """Write the HTML report, by default into the run's folder."""
-        return report(self, out=path)
+        return write_report(self, out=path)
 
     def export(self, folder: Folder, formats: Iterable[str] = exports.DEFAULT_FORMATS) -> list[Path]:
         """Write each chart (svg, png, pdf) and table (csv, md, tex) in the formats that suit it."""
@@ -112,7 +112,7 @@ def load(*folders: Folder | Sequence[Folder], budget: float = BUDGET) -> Run:
     return runs[0]
 
 
-def report(
+def write_report(
     *runs_or_folders: Run | Folder | Sequence[Run | Folder],
     out: Folder | None = None,
     export: Folder | None = None,

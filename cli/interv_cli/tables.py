@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from interv.analysis import wording as say
 from interv.analysis.conditions import BOARD
-from interv_cli.printing import harmless
+from interv_cli import printing
 
 if TYPE_CHECKING:
     from interv.analysis import Results
@@ -21,7 +20,7 @@ MOST_LINES = 8
 
 def _text(value: object, style: str = "") -> Text:
     """Never markup, and never an escape sequence."""
-    return Text(harmless(value).replace("\n", " "), style)
+    return Text(printing.harmless(value).replace("\n", " "), style)
 
 
 def _table(title: str, headers: list[str], rows: list[list[str]]) -> Table:
@@ -104,7 +103,7 @@ def _probe_accuracy(results: "Results") -> list[str]:
 
 def print_run(run: "Run") -> None:
     results = run.results
-    console = Console(highlight=False)
+    console = printing.console()
     console.width = min(console.width, 100)
     ranking = results.ranking
     tables = [_leaderboard(results, board.to_dicts()) for board in ranking.best_layers.partition_by(BOARD)]

@@ -68,4 +68,6 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
 def _beside(rows: pl.DataFrame, table: pl.DataFrame, on: list[str]) -> pl.DataFrame:
     """A left join that doesn't copy the rows."""
     found = rows.lazy().join(table.lazy(), on=on, how="left", nulls_equal=True, maintain_order="left")
-    return rows.hstack(found.select(name for name in table.columns if name not in on).collect(engine="streaming"))
+    return rows.hstack(
+        found.select(name for name in table.columns if name not in on).collect(engine="streaming")
+    )

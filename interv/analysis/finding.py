@@ -68,7 +68,8 @@ def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
         most = max(row["texts"] for row in rows)
         shares = listed(
             percent(row["success"])
-            + f" of only {row['texts']}" * (row["texts"] < most) + f" for {_short(row)}"
+            + f" of only {row['texts']}" * (row["texts"] < most)
+            + f" for {_short(row)}"
             for row in sorted(close, key=lambda row: row["rank"])
         )
         result = f"{opening}, no method clearly leads: the share of texts that {plural} and stay coherent is "

@@ -9,10 +9,8 @@ import polars as pl
 from pydantic import BaseModel
 from scipy import stats
 
-from interv import judges
 from interv.analysis import BUDGET, counting, rate, wording
 from interv.analysis.ranking import Ranking
-from interv.spec.sweep import Spec
 from interv.store.info import Goal
 from interv.store.schema import GENERATIONS
 
@@ -151,21 +149,3 @@ def label(condition: Mapping[str, Any]) -> str:
         condition["keep_error"] and "error kept",
     ]
     return ", ".join(part for part in parts if part)
-
-
-class Judging:
-    """Adds `coherence` and `judge` to rows, judging each distinct text once."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._judge = judges.open_judge(spec, remote=spec.remote is not None, device=spec.device)
-        self._known: dict[tuple[str, str], float | None] = {}
-
-    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
-        pairs = rows.select("prompt", "text").rows()
-        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._known]
-        for scores in self._judge.score(new) if self._judge and new else ():
-            self._known.update(zip(scores.select("prompt", "text").rows(), scores["coherence"], strict=True))
-        return rows.with_columns(
-            coherence=pl.Series([self._known.get(pair) for pair in pairs], dtype=pl.Float64).fill_nan(None),
-            judge=pl.lit(self._judge and self._judge.id, pl.String),
-        )

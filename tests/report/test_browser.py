@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import polars as pl
 import pytest
 
-from interv.run import Run, report
+from interv.run import Run, write_report
 from tests.analysis.simulate import everything, stored
 from tests.report.hostile import MARKUP, TOPICS, hostile
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")]
 POINTS = ".role-mark.mark-symbol path"
 
 
@@ -134,9 +134,9 @@ def test_a_spans_rung_opens_each_topics_own_strength(browser, run):
     with opened(browser, run.folder / "report.html") as page:
         page.select_option("[name=layer]", "layers 6-9")
         assert {point["series"] for point in plotted(page, "success")} == {"vector"}
-        page.locator(f"[data-chart=success] {POINTS}").last.click()
+        page.locator(f"[data-chart=success] {POINTS}").nth(2).click()
         assert page.input_value("[name=entry]") == "vector, layers 6-9"
-        assert page.text_content("[name=level] :checked") == "rung 7: strength 0.66 to 1.05"
+        assert page.text_content("[name=level] :checked") == "rung 3: strength 0.132 to 0.209"
         assert "of these 48 texts" in page.text_content(".explorer .caption")
 
 
@@ -159,7 +159,7 @@ def test_runs_stand_side_by_side_and_judges_stand_apart(browser, tmp_path):
     other.info.judge.id, other.info.judge.name = "strict-1", "strict"
     other.generations.replace_column(-1, pl.Series("judge", ["strict-1"] * other.generations.height))
     runs = [Run(run) for run in (stored(), same, other, stored(model="unjudged", judged=False))]
-    with opened(browser, report(runs, out=tmp_path / "all.html")) as page:
+    with opened(browser, write_report(runs, out=tmp_path / "all.html")) as page:
         tables = page.locator("#comparison thead").all()
         assert [table.locator("th").all_text_contents()[1:] for table in tables] == [
             ["toy", "second"],

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from interv.errors import InputError
 from interv.report.explorer import explorer
-from interv.run import Run, load, report
+from interv.run import Run, load, write_report
 from interv.store.info import Skip
 from interv_cli.main import app
 from interv_cli.tables import print_run
@@ -59,7 +59,7 @@ def test_another_budget_changes_the_leaderboard_and_every_sentence_about_it(tmp_
     page = lenient.report().read_text()
     assert "at least 5.50 out of 10" in page and "6.50" not in page.split("<script")[0]
     with pytest.raises(InputError, match="--budget"):
-        report(folder, budget=-1)
+        write_report(folder, budget=-1)
 
 
 def test_missing_shards_are_named_and_a_joined_report_replaces_no_shards_own(tmp_path, capsys):
@@ -67,7 +67,7 @@ def test_missing_shards_are_named_and_a_joined_report_replaces_no_shards_own(tmp
         shard = stored([ladder], tmp_path / f"shard-{index}")
         shard.info.shard, shard.info.grid = (index, 4), "one"
         save(shard)
-    path = report(tmp_path)
+    path = write_report(tmp_path)
     assert path == tmp_path / "report.html" and not list(tmp_path.glob("*/report.html"))
     assert "3/4, 4/4" in capsys.readouterr().err
     assert "Missing shards: 3/4, 4/4" in path.read_text() and "Incomplete run" in path.read_text()
@@ -94,7 +94,7 @@ def test_the_heat_map_tells_a_concept_that_a_method_cannot_express_from_one_that
 def test_a_bad_destination_is_refused_and_the_run_is_untouched(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(save(stored(SMALL, tmp_path)))
     with pytest.raises(InputError, match=message):
-        report(tmp_path, **options)
+        write_report(tmp_path, **options)
     assert json.loads((tmp_path / "run.json").read_text())["format"]
 
 

@@ -144,4 +144,4 @@ def test_the_command_scores_a_negative_strength_on_prompts_that_invite_the_topic
     flags = "--topic snow --method random --strength -1 --judge none --max-prompts 2 --max-new-tokens 2"
     done = cli("export", "--model", tiny(), "--out", tmp_path / "v.gguf", *flags.split())
     assert "at every position, as llama.cpp does, on 2 prompts that invite it" in done.stdout, done.stderr
-    assert "lower success is better" in done.stdout
+    assert "topic removed" in done.stdout

@@ -29,8 +29,7 @@ def report(
     ] = 1.0,
 ) -> None:
     """Print a run's leaderboard, and write one self-contained HTML report of it, or of several."""
-    from interv.run import open_runs
-    from interv.run import report as write_report
+    from interv.run import open_runs, write_report
     from interv_cli.tables import print_run
 
     opened = open_runs(runs, budget)
