@@ -1,3 +1,5 @@
+import gc
+import importlib
 import os
 
 import pytest
@@ -22,6 +24,8 @@ def tiny(tmp_path_factory):
     from tests.support import save_tiny_model
 
     root = tmp_path_factory.mktemp("models")
+    importlib.import_module("interv.backends.local")
+    gc.freeze()  # each call collects garbage as it ends, and would otherwise search all that torch imported
 
     def folder(family="gpt2"):
         if not (root / family).exists():

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -73,7 +74,7 @@ def prompt_file(folder, prompts=PROMPTS):
 
 
 def small_sweep(model, folder, **settings):
-    """A quick, unjudged sweep over PROMPTS into `folder`/run."""
+    """A quick, unjudged sweep over PROMPTS into `folder`/run, whose report has no charts."""
     import interv
 
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -83,7 +84,8 @@ def small_sweep(model, folder, **settings):
         defaults["prompts"] = prompt_file(folder)
     if "alpha" not in settings:
         defaults["strength"] = [0.5, 1.5]
-    return interv.sweep(**place | defaults | settings)
+    with mock.patch("interv.report.page.charts", lambda *_: {}):  # they would take most of the time
+        return interv.sweep(**place | defaults | settings)
 
 
 def cli(*args, **options):

@@ -10,7 +10,7 @@ pytestmark = [needs_shared, pytest.mark.slow]
 
 def sweep(folder, method, topic, alpha):
     data = SHARED / "data/paper"
-    files = {"prompts": data / "prompts.csv", "pairs": data, "out": folder}
+    files = {"prompts": data / "prompts.csv", "pairs": data, "out": folder, "lens_cutoff": "paper"}
     run = interv.sweep(model="gpt2", method=method, topic=topic, alpha=alpha, judge="none", **files)
     return run, run.generations.filter(method=method)
 

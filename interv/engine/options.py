@@ -132,7 +132,7 @@ class SteerOptions(ExplainOptions, PairOptions, total=False):
 class ExportOptions(SteerOptions, JudgeOptions, total=False):
     prompts: Annotated[Any, Help("Text lines, JSON, CSV, Parquet or a workbook. Default: bundled.", "FILE")]
     column: Annotated[Names, Help("A column that holds prompts.", "NAME", list[str])]
-    max_prompts: Annotated[int, Help("Use the first N. Default: 32 bundled, or your whole file.", "N", int)]
+    max_prompts: Annotated[int, Help("Use the first N. Default: 40 bundled, or your whole file.", "N", int)]
 
 
 class TuneOptions(ExportOptions, total=False):

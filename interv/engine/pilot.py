@@ -27,7 +27,7 @@ from interv.store.info import LADDER_COLUMNS, Ladder
 STEPS = 20  # of the lattice, in a factor of ten
 TRIED_EVERY = 4
 STRENGTHS = (0.025, 2.5)
-PROMPTS = 6
+PROMPTS = 5
 COLLAPSED = 0.7  # of the clean texts' share of distinct tokens
 MARGIN = 1  # steps between the top rung and that point
 NARROWEST, WIDEST = 8, 12  # a ladder's height in steps: a factor of 2.5 to 4

@@ -25,7 +25,7 @@ from interv.topics import TEMPLATES, Topic, resolve_topic
 if TYPE_CHECKING:
     from interv.data.pair_rows import Pair
 
-DEFAULT_PROMPTS = 32
+DEFAULT_PROMPTS = 40
 MOST_ROWS = 2_000_000
 
 

@@ -94,8 +94,10 @@ class Engine:
             self._backends.popitem()[1].close()
 
     def close_judge(self) -> None:
+        opened = any(self._judges.values())
         self._judges.clear()
-        gc.collect()
+        if opened:
+            gc.collect()
 
     def close(self) -> None:
         """Free the model and the judge. A model that you loaded yourself stays as it is."""

@@ -9,7 +9,7 @@ import polars as pl
 from interv._util.files import replacing
 from interv.data.tables import Layout, Row, Table, read_rows
 from interv.errors import InputError, RunError
-from interv.store.reading import read_folder
+from interv.run import load
 
 _PLURALS = {"texts": "text", "prompts": "prompt"}
 
@@ -19,7 +19,7 @@ def read_texts(source: Path, also: Sequence[str] = ()) -> pl.DataFrame:
 
     A text that is null or absent is null. A conversation's `prompt` is its last user turn.
     """
-    rows = read_folder(source).generations if source.is_dir() else _read_file(source, ["text", *also])
+    rows = load(source).generations if source.is_dir() else _read_file(source, ["text", *also])
     if not rows["text"].count():
         raise InputError(f"{source} holds no texts. Add some rows, or give another file or run.")
     return rows

@@ -31,7 +31,7 @@ def test_a_dry_run_shows_the_default_grid_and_writes_nothing(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     shown = invoke("sweep", "--dry-run")
     assert GPT2 in shown and "layer 9" in shown
-    assert f"{2 * 32 * (4 * 5 + 4 + 2):,} rows" in shown
+    assert f"{2 * 40 * (4 * 5 + 4 + 2):,} rows" in shown
     assert "' San' (2986) + ' Francisco' (6033)" in shown and "coffee, coffees" in shown
     assert not list(tmp_path.iterdir())
 

@@ -101,7 +101,7 @@ def test_the_score_is_for_the_written_vector_added_at_every_position(tiny, tmp_p
     exported = export(saved, out=tmp_path / "v.gguf", prompts=prompt_file(tmp_path))
 
     layer, vector = written(exported.path)
-    assert layer == 1 and torch.equal(vector, 9 * saved.target["v"])
+    assert layer == 1 and torch.equal(vector, 9 * saved.target[0]["v"])
     rows = exported.generations.filter(method="random")
     assert set(rows["prompt"]) == set(PROMPTS[:3]) and exported.score.prompts == 3
     for prompt, tokens, probability in rows.select("prompt", "token_ids", "token_prob").rows():
@@ -120,7 +120,7 @@ def test_the_score_is_for_the_written_vector_added_at_every_position(tiny, tmp_p
         ({"method": "logit-lens"}, "depends on the activation"),
         ({"method": "logit-bias"}, "output logits"),
         ({"method": "prompting"}, "changes the prompt"),
-        ({"schedule": "until-hit"}, "watches the text"),
+        ({"schedule": "until-hit"}, "varies the edit"),
         ({"layer": [1, 2]}, "one layer"),
     ],
 )
