@@ -23,7 +23,7 @@ REPORT = "import sys, interv; interv.write_report(sys.argv[1]); assert 'torch' n
 RANK = """import sys, interv
 interv.load(sys.argv[1]).leaderboard
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
-FIRST_SEED = 10_000  # far from the seeds of the tests, and from those on which the intervals were designed
+FIRST_SEED = 20_000  # far from the seeds of the tests, and from those on which the intervals were designed
 
 
 def cpu_seconds() -> float:

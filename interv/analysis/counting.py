@@ -28,7 +28,6 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
     `achieved` is `success`, or for suppression its opposite where the clean text has the topic.
     `coherent_success` is null where that is, and in a condition that no judge has reached.
     """
-    check_budget(budget)
     for name in ("model", "judge"):
         if (distinct := generations[name].drop_nulls().n_unique()) > 1:
             raise InputError(
@@ -38,19 +37,19 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
     success, coherence = pl.col("success"), pl.col("coherence")
     rows = generations.with_columns(pl.col(pl.Float64).fill_nan(None))
     conditions = rows.lazy().group_by(SETTINGS).agg().collect(engine="streaming")
-    rows = _beside(rows, describe(conditions, info), SETTINGS)
+    rows = _beside(rows, describe(conditions, info), *SETTINGS)
     # A random order that nobody picked, and in which adding prompts moves none past another.
     ids = sorted(rows["prompt_id"].unique(), key=lambda name: sha256(name.encode()).digest())
     order = pl.DataFrame({"prompt_id": ids}, {"prompt_id": pl.String}).with_row_index("turn")
-    rows = _beside(rows, order, ["prompt_id"])
+    rows = _beside(rows, order, "prompt_id")
 
-    prompt, text = ["inviting", "turn"], ["inviting", "turn", "topic", "sample"]
-    clean = rows.lazy().filter(kind="clean")
-    means = clean.group_by(prompt).agg(clean_coherence=coherence.mean()).collect()
-    floors = means.group_by("inviting").agg(floor=floor(pl.col("clean_coherence"), budget))
-    had = clean.group_by(text).agg(had=success.any()).collect()
-    for table, on in (means, prompt), (floors, ["inviting"]), (had, text):
-        rows = _beside(rows, table, on)
+    clean, usual = rows.lazy().filter(kind="clean"), pl.col("clean_coherence")
+    error = pl.when(floor(usual, budget) > LOWEST_FLOOR).then((usual - usual.mean()) / usual.count())
+    prompts = clean.group_by("inviting", "turn").agg(clean_coherence=coherence.mean()).collect()
+    rows = _beside(rows, prompts.with_columns(floor_error=error.over("inviting")), "inviting", "turn")
+    rows = _beside(rows, prompts.group_by("inviting").agg(floor=floor(usual, budget)), "inviting")
+    text = ["inviting", "turn", "topic", "sample"]
+    rows = _beside(rows, clean.group_by(text).agg(had=success.any()).collect(), *text)
     achieved = pl.when(goal="suppress").then(pl.when("had").then(~success)).otherwise(success)
     coherent = coherence >= pl.col("floor")
     coherent = pl.when(coherent.is_not_null().any().over("condition")).then(coherent.fill_null(False))
@@ -65,9 +64,7 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
     )
 
 
-def _beside(rows: pl.DataFrame, table: pl.DataFrame, on: list[str]) -> pl.DataFrame:
+def _beside(rows: pl.DataFrame, table: pl.DataFrame, *on: str) -> pl.DataFrame:
     """A left join that doesn't copy the rows."""
     found = rows.lazy().join(table.lazy(), on=on, how="left", nulls_equal=True, maintain_order="left")
-    return rows.hstack(
-        found.select(name for name in table.columns if name not in on).collect(engine="streaming")
-    )
+    return rows.hstack(found.select(table.drop(on).columns).collect(engine="streaming"))

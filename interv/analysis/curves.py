@@ -5,21 +5,19 @@ import polars as pl
 from interv.analysis.conditions import ABOUT, DOSES, ENTRY, MEANS, MILD_FIRST
 from interv.analysis.rates import rates
 
+VALUES, SIZES = ["strength", "alpha", "template"], ["n", "prompts", "topics"]
+
 
 def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
     """`column` is the share of texts that reach the goal, coherent or not."""
-    rows = rows.filter(pl.col("achieved").is_not_null(), goal=goal).with_columns(
-        pl.col("achieved").alias(column)
-    )
+    rows = rows.filter(goal=goal).drop_nulls("achieved").with_columns(pl.col("achieved").alias(column))
+    given = [pl.when(dose.n_unique() == 1).then(dose.first()) for dose in map(pl.col, VALUES)]
     pooled, each = (
         rows.group_by(by)
         .agg(
             pl.col(name for name in ABOUT if name not in by).first(),
             pl.col(MEANS).mean(),
-            *(
-                pl.when(one.n_unique() == 1).then(one.first())
-                for one in map(pl.col, ("strength", "alpha", "template"))
-            ),
+            *given,
             *(order.mean().alias(f"order {place}") for place, order in enumerate(MILD_FIRST)),
             pl.col("condition").min(),
             doses=DOSES,
@@ -30,11 +28,10 @@ def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
         .join(rates(rows, by, column), on=by, nulls_equal=True)
         for by in ([*ENTRY, "dose"], [*ENTRY, "dose", "topic"])
     )
-    doses = ["dose", "doses", "strength", "alpha", "template"]
     return (
         pl.concat([pooled, each], how="diagonal")
         .sort(pl.col("condition").min().over(ENTRY), "topic", "order 0", "order 1", "condition")
-        .select(*ABOUT, "topic", *doses, column, "low", "high", *MEANS, "n", "prompts", "topics")
+        .select(*ABOUT, "topic", "dose", "doses", *VALUES, column, "low", "high", *MEANS, *SIZES)
     )
 
 

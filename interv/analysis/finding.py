@@ -13,10 +13,8 @@ from interv.analysis.wording import Row, interval, listed, percent
 if TYPE_CHECKING:
     from interv.analysis.results import Results
 
-VERBS = {
-    "promote": ("brings up the topic", "have the topic"),
-    "suppress": ("removes the topic", "lose the topic"),
-}
+DOES = {"promote": "brings up the topic", "suppress": "removes the topic"}
+DO = {"promote": "have the topic", "suppress": "lose the topic"}
 
 
 def finding(results: "Results") -> list[str]:
@@ -31,12 +29,9 @@ def finding(results: "Results") -> list[str]:
             pooled = points.filter(pl.col("topic").is_null()).sort(pl.col("schedule") != PAPER)
             for board in pooled.partition_by("schedule"):
                 sentences.append(_unranked(results, board, not sentences))
-        why = (
-            "Too few prompts were judged" if results.rows["coherent"].count() else "Coherence was not judged"
-        )
-        sentences[1:1] = [f"{why}, so there is no leaderboard: a success may be broken text."] * bool(
-            sentences
-        )
+        why = "Too few prompts were" if results.rows["coherent"].count() else "Coherence was not"
+        if sentences:
+            sentences.insert(1, f"{why} judged, so there is no leaderboard: a success may be broken text.")
     if results.suppression.is_empty() and results.summary.filter(goal="suppress")["success"].count():
         sentences.append("Suppression could not be scored, because no clean text has the topic.")
     return sentences or [f"This run of {results.model} has no edited generations to compare yet."]
@@ -61,19 +56,13 @@ def contenders(ranking: Ranking, rows: list[Row]) -> tuple[list[Row], list[Row]]
 
 def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
     close, pairs = contenders(ranking, rows)
-    top, (verb, plural) = close[0], VERBS[rows[0]["goal"]]
+    top, verb, most = close[0], DOES[rows[0]["goal"]], max(row["texts"] for row in rows)
     if not any(row["success"] for row in rows):
         return [f"{opening}, no method {verb} and stays coherent: none of the texts counts."]
     if len(close) > 1:
-        most = max(row["texts"] for row in rows)
-        shares = listed(
-            percent(row["success"])
-            + f" of only {row['texts']}" * (row["texts"] < most)
-            + f" for {_short(row)}"
-            for row in sorted(close, key=lambda row: row["rank"])
-        )
-        result = f"{opening}, no method clearly leads: the share of texts that {plural} and stay coherent is "
-        result += f"{shares}."
+        shares = listed(_share(row, most) for row in sorted(close, key=lambda row: row["rank"]))
+        texts = f"the share of texts that {DO[top['goal']]} and stay coherent"
+        result = f"{opening}, no method clearly leads: {texts} is {shares}."
         whose = f"With a 95% interval of {interval(top)}, {say.name(_short(top), top['site'])}"
     else:
         result = (
@@ -90,17 +79,19 @@ def _short(row: Row) -> str:
     return say.unscheduled(row["series"], row["schedule"])
 
 
+def _share(row: Row, most: int) -> str:
+    few = f" of only {row['texts']}" * (row["texts"] < most)
+    return f"{percent(row['success'])}{few} for {_short(row)}"
+
+
 def _other(pair: Row) -> str:
     other = say.unscheduled(pair["other"], pair["schedule"])
     return other if pair["same_prompts"] else f"{other} ({say.shared(pair)})"
 
 
 def _paper(rows: list[Row]) -> list[str]:
-    gaps = (
-        (a["success"] - b["success"], a["paper_success"] - b["paper_success"])
-        for a, b in combinations(rows, 2)
-    )
-    if all(ours * papers >= 0 for ours, papers in gaps):
+    pairs = combinations([(row["success"], row["paper_success"]) for row in rows], 2)
+    if all((a[0] - b[0]) * (a[1] - b[1]) >= 0 for a, b in pairs):
         return []
     order = sorted(rows, key=lambda row: -row["paper_success"])
     shares = listed((f"{_short(row)} {percent(row['paper_success'])}" for row in order), most=9)
@@ -110,8 +101,7 @@ def _paper(rows: list[Row]) -> list[str]:
 def _unranked(results: "Results", points: pl.DataFrame, first: bool) -> str:
     order = pl.col("role") != "method", -pl.col("n").cast(int), -pl.col("success"), "edit_distance"
     top = points.sort(order, maintain_order=True).row(0, named=True)
-    verb, _ = VERBS[top["goal"]]
-    where = f" at {top['doses']}" if top["doses"] else ""
+    verb, where = DOES[top["goal"]], f" at {top['doses']}" * bool(top["doses"])
     if points["n"].n_unique() > 1:
         where += f", among the doses that have {say.count(top['n'], 'text')}"
     return (

@@ -1,39 +1,35 @@
 """The leaderboard: each entry's share of coherent successes, and paired differences between entries."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from interv.analysis import selection
 from interv.analysis.conditions import ABOUT, BOARD, DOSES, ENTRY, PAPER
-from interv.analysis.counting import BUDGET, LOWEST_FLOOR
+from interv.analysis.counting import BUDGET
 from interv.analysis.rates import Estimate
 
 FEW_PROMPTS = 10  # too few to show how far a prompt's texts go together
 NEAR = 1.0  # points either side of the floor, in which the successes show how much its error matters
 
 Entry = tuple[str, str, str | None]  # conditions.ENTRY
-Pair = tuple[Entry, Entry]
-_INTERVAL = {"low": pl.Float64, "high": pl.Float64}
-_DIFFERENCE = dict.fromkeys([*BOARD, "series", "site", "other", "other_site"], pl.String) | {
-    "difference": pl.Float64,
-    **_INTERVAL,
-    "within_noise": pl.Boolean,
-    "topics": pl.Int64,
-    "prompts": pl.Int64,
-    "same_prompts": pl.Boolean,
-}
+_DIFFERENCE: dict[str, type] = dict.fromkeys([*BOARD, "series", "site", "other", "other_site"], str)
+_DIFFERENCE |= dict.fromkeys(["difference", "low", "high"], float)
+_DIFFERENCE |= {"within_noise": bool, "topics": int, "prompts": int, "same_prompts": bool}
 
 
 class Ranking:
     """`rows` are labelled. A cell is a topic and a prompt, and an entry counts one dose's text in each."""
 
     def __init__(self, rows: pl.DataFrame, budget: float = BUDGET) -> None:
-        self.rows, self.budget = rows, budget
         cell = ["topic", "turn", "inviting"]
         self.chosen = _chosen(rows).with_columns(cell=pl.struct(cell).rank("dense") - 1)
+        self.chosen = self.chosen.join(_papers_measure(rows, budget), on="ladder", maintain_order="left")
+        self.clean = _clean(rows)
         self.cells = self.chosen.select("cell", *cell).unique("cell").sort("cell")
         near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
         self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
@@ -43,28 +39,19 @@ class Ranking:
             sums = [np.bincount(own["cell"], part, self.cells.height) for part in parts]
             self.sums[goal, series, site] = np.array(sums)
             self.boards[goal, series, site] = goal, own["schedule"][0]
-
-    @cached_property
-    def _floor_errors(self) -> np.ndarray:
-        """Each prompt's part in the error of the ordinary prompts' floor, and of the inviting ones'."""
-        clean = pl.col("clean_coherence")
-        prompts = self.rows.lazy().filter(pl.col("floor") > LOWEST_FLOOR, clean.is_not_null(), kind="clean")
-        error = ((clean - clean.mean()) / pl.len()).over("inviting")
-        parts = prompts.unique(["inviting", "turn"]).select(pl.col("inviting").cast(int), "turn", error)
-        inviting, turn, part = (column.to_numpy() for column in parts.collect())
-        errors = np.zeros((2, self.rows["turn"].n_unique()))
-        errors[inviting, turn] = part
-        return errors
+        # Each prompt's part in the error of the ordinary prompts' floor, and of the inviting ones'.
+        self.floor_errors = np.zeros((2, rows["turn"].n_unique()))
+        self.floor_errors[rows["inviting"].cast(int), rows["turn"]] = rows["floor_error"].fill_null(0)
 
     def _estimate(self, entry: Entry, cells: np.ndarray) -> Estimate:
         texts, counted, hindsight, near = self.sums[entry][:, cells]
-        turn, total, floors = self.cells["turn"].to_numpy()[cells], texts.sum(), self._floor_errors
-        value, prompts = counted.sum() / total, np.count_nonzero(np.bincount(turn))
-        errors = np.bincount(turn, counted - value * texts, floors.shape[1])
+        turn, total, floors = self.cells["turn"].to_numpy()[cells], texts.sum(), self.floor_errors
+        value, prompts = counted.sum() / total, int(np.count_nonzero(np.bincount(turn)))
+        errors = np.bincount(turn, counted - value * texts, floors.shape[1]).astype(float)
         errors -= np.bincount(self.cells["inviting"].to_numpy()[cells], near / (2 * NEAR), 2) @ floors
         errors *= (prompts / max(prompts - 3, 1)) ** 0.5 / total  # about what Student's t would allow
-        most = (int(total), len(turn)) if prompts >= FEW_PROMPTS else (prompts, prompts)
-        return Estimate(value, errors, *most, max(hindsight.sum() / total - value, 0) / 2)
+        most, least = (int(total), len(turn)) if prompts >= FEW_PROMPTS else (prompts, prompts)
+        return Estimate(value, errors, most, least, max(hindsight.sum() / total - value, 0) / 2)
 
     def _shared(self, *entries: Entry) -> np.ndarray:
         return np.logical_and.reduce([self.sums[entry][0] > 0 for entry in entries])
@@ -85,10 +72,11 @@ class Ranking:
         order = sorted(boards, key=lambda board: (board[0], board[1] != PAPER, board[1]))
         return [entry for board in order for entry in boards[board]]
 
-    def _table(self, by: list[str], estimates: dict[tuple[str | None, ...], Estimate]) -> pl.DataFrame:
+    def _table(self, by: list[str], estimates: dict[Any, Estimate]) -> pl.DataFrame:
         achieved, coherence = pl.col("achieved"), pl.col("coherence")
-        figures = self.chosen.join(self._paper, on="ladder").group_by(by)
-        figures = figures.agg(
+        # An α solved from a strength is on another scale for every topic.
+        alpha = pl.col("alpha").filter(pl.col("strength").is_null() | ("topic" in by))
+        figures = self.chosen.group_by(by).agg(
             pl.col(name for name in [*ABOUT, "model"] if name not in by).first(),
             counted=pl.col("coherent_success").sum(),
             texts=pl.len(),
@@ -98,10 +86,7 @@ class Ranking:
             floor=pl.col("floor").max(),
             doses=DOSES,
             strength=pl.col("strength").quantile(0.5, "lower"),
-            # An α solved from a strength is on another scale for every topic.
-            alpha=pl.col("alpha")
-            .filter(pl.col("strength").is_null() | ("topic" in by))
-            .quantile(0.5, "lower"),
+            alpha=alpha.quantile(0.5, "lower"),
             **{name: pl.col(name).mean() for name in ("coherence", "edit_distance", "distinct_bigrams")},
             first_hit=pl.col("first_hit").median(),
             first_word=(pl.col("first_hit") == 0).mean(),
@@ -110,33 +95,15 @@ class Ranking:
             judge=pl.col("judge").drop_nulls().first(),
         )
         found = [(*key, *estimate.interval()) for key, estimate in estimates.items()]
-        schema = dict.fromkeys(by, pl.String) | {"success": pl.Float64, **_INTERVAL}
+        schema = dict.fromkeys(by, str) | dict.fromkeys(["success", "low", "high"], float)
         table = pl.DataFrame(found, schema=schema, orient="row")
         table = table.join(figures, on=by, nulls_equal=True, maintain_order="left")
         clean = self.clean.select("goal", "clean_coherent")
         return table.join(clean, on="goal", maintain_order="left").select(*ABOUT, pl.exclude(ABOUT))
 
     @cached_property
-    def _paper(self) -> pl.DataFrame:
-        """The paper's measure: a ladder's highest success where mean coherence is within the budget."""
-        rows = self.rows.lazy().drop_nulls("achieved")
-        doses = rows.group_by("ladder", "condition").agg(pl.col("achieved", "coherence_change").mean())
-        within = pl.col("achieved").filter(pl.col("coherence_change").round(9) >= -self.budget)
-        return doses.group_by("ladder").agg(paper_success=within.max().fill_null(0)).collect()
-
-    @cached_property
-    def clean(self) -> pl.DataFrame:
-        """For each goal, the clean texts that set its floor. Each prompt weighs the same."""
-        measures = pl.col("coherence", "coherent", "success", "coherent_success", "distinct_bigrams", "floor")
-        prompts = self.rows.lazy().filter(kind="clean").group_by("inviting", "turn").agg(measures.mean())
-        means = self.chosen.lazy().select("goal", "inviting").unique().join(prompts, on="inviting")
-        return means.group_by("goal").agg(measures.mean()).rename({"coherent": "clean_coherent"}).collect()
-
-    @cached_property
     def leaderboard(self) -> pl.DataFrame:
-        table = self._table(
-            ENTRY, {entry: self._estimate(entry, self._shared(entry)) for entry in self.ranked}
-        )
+        table = self._table(ENTRY, {e: self._estimate(e, self._shared(e)) for e in self.ranked})
         return table.select(pl.int_range(1, pl.len() + 1).over(BOARD).alias("rank"), pl.all())
 
     @cached_property
@@ -161,7 +128,7 @@ class Ranking:
         dose = ["topic", "condition", "strength", "alpha", "template"]
         return self.chosen.select(*ABOUT, *dose, "turn", *text, counts="coherent_success", why=why)
 
-    def compare(self, pairs: list[Pair]) -> pl.DataFrame:
+    def compare(self, pairs: Iterable[tuple[Entry, Entry]]) -> pl.DataFrame:
         """First minus second, on the cells that both have. A pair needs some, and one goal and schedule."""
         found = []
         for first, second in pairs:
@@ -190,27 +157,42 @@ class Ranking:
     @cached_property
     def between_methods(self) -> pl.DataFrame:
         """Every pair of methods (prompting among them), each at its best layer."""
-        return self.compare(list(combinations(self._best("method", "baseline"), 2)))
+        return self.compare(combinations(self._best("method", "baseline"), 2))
 
     @cached_property
     def controls(self) -> pl.DataFrame:
         """Each method at its best layer, minus each control at its own."""
-        return self.compare(list(product(self._best("method"), self._best("control"))))
+        return self.compare(product(self._best("method"), self._best("control")))
+
+
+def _papers_measure(rows: pl.DataFrame, budget: float) -> pl.DataFrame:
+    """Each ladder's highest success at a dose whose mean coherence is within the budget."""
+    means = pl.col("achieved", "coherence_change").mean()
+    doses = rows.lazy().drop_nulls("achieved").group_by("ladder", "condition").agg(means)
+    within = pl.col("achieved").filter(pl.col("coherence_change").round(9) >= -budget)
+    return doses.group_by("ladder").agg(paper_success=within.max().fill_null(0)).collect()
+
+
+def _clean(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each goal, the means of the clean texts that set its floor. Each prompt weighs the same."""
+    means = pl.col("coherence", "perplexity", "coherent", "success", "coherent_success").mean()
+    prompts = rows.lazy().filter(kind="clean").group_by("inviting", "turn").agg(means)
+    goals = rows.lazy().select("goal", "inviting").unique().join(prompts, on="inviting", how="left")
+    return goals.group_by("goal").agg(means).rename({"coherent": "clean_coherent"}).collect()
 
 
 def _chosen(rows: pl.DataFrame) -> pl.DataFrame:
     """Each prompt's rows at the dose that other prompts chose, with its rate at the best in `hindsight`."""
     verdicts = ["coherent_success", "achieved", "coherent"]
-    tried = rows.with_row_index().lazy().drop_nulls(["goal", *verdicts])
+    # Indexing, because `select` would first copy every column to line their chunks up.
+    tried = rows[["goal", "ladder", "turn", "condition", *verdicts]].with_row_index().drop_nulls()
     hindsight = np.full(rows.height, np.nan)
-    for ladder in (
-        tried.select("index", "ladder", "turn", "condition", *verdicts).collect().partition_by("ladder")
-    ):
+    for ladder in tried.drop("goal").partition_by("ladder"):
         prompt, dose = (np.unique(ladder[name], return_inverse=True)[1] for name in ("turn", "condition"))
         if dose.any() and not prompt.any():
             continue  # no other prompt could choose
         sums = np.zeros((4, prompt.max() + 1, dose.max() + 1), np.int32)
-        np.add.at(sums, (slice(None), prompt, dose), ladder.select(pl.lit(True), *verdicts).to_numpy().T)
+        np.add.at(sums.T, (dose, prompt), ladder.select(pl.lit(True), *verdicts).to_numpy())
         chosen, best = (doses[prompt] for doses in selection.choose(sums))
         rate = sums[1, prompt, best] / sums[0, prompt, best]
         hindsight[ladder["index"]] = np.where(dose == chosen, rate, np.nan)

@@ -65,11 +65,12 @@ class Estimate(NamedTuple):
     shortfall: float
 
     def interval(self) -> Rate:
-        p, variance = self.value, float(self.errors @ self.errors)
-        size = min(p * (1 - p) / variance, self.texts) if p * (1 - p) * variance > 1e-15 else self.independent
-        return Rate(
-            p, min(max(wilson(p, size)[0], 0), p), min(max(wilson(p + self.shortfall, size)[1], p), 1)
-        )
+        p, n, variance = self.value, self.independent, float(self.errors @ self.errors)
+        # Near 0 a few texts would make the prompts seem far more alike than they are (Agresti and Coull).
+        steady = (p * n + 2) * ((1 - p) * n + 2) / (n + 4) ** 2
+        size = steady / max(variance + (steady - p * (1 - p)) / n, steady / self.texts)
+        low, high = wilson(p, size)[0], wilson(p + self.shortfall, size)[1]
+        return Rate(p, min(max(low, 0), p), min(max(high, p), 1))
 
     def minus(self, other: "Estimate") -> Rate:
         value, errors = self.value - other.value, self.errors - other.errors

@@ -5,7 +5,7 @@ from functools import cached_property
 import polars as pl
 
 from interv.analysis import curves, finding
-from interv.analysis.conditions import CLEAN, ENTRY, MEANS, summarise
+from interv.analysis.conditions import ENTRY, summarise
 from interv.analysis.counting import BUDGET, check_budget, label
 from interv.analysis.examples import examples
 from interv.analysis.notes import notes
@@ -47,20 +47,6 @@ class Results:
         return curves.points(self.rows, "suppress", "removed")
 
     @cached_property
-    def clean(self) -> dict[str, float | None]:
-        """The unedited model's means on the ordinary prompts."""
-        means = pl.col("success", *MEANS).mean()
-        return (
-            self.rows.lazy()
-            .filter(CLEAN)
-            .group_by("turn")
-            .agg(means)
-            .select(means)
-            .collect()
-            .row(0, named=True)
-        )
-
-    @cached_property
     def best_layers(self) -> pl.DataFrame:
         """The layer at which each series is shown first: the highest-ranked, or else the most successful."""
         candidates = [self.ranking.leaderboard] + [
@@ -78,14 +64,10 @@ class Results:
         """What was fitted for each method, topic and layer, with its evidence, such as a probe's accuracy."""
         fits = [fit.model_dump() for fit in self.info.fits]
         table = pl.DataFrame(fits, schema={**_SITE, "artifact": pl.String, "feature": pl.Int64})
-        evidence = [
-            {key: value for key, value in fit["evidence"].items() if isinstance(value, int | float | str)}
-            for fit in fits
-        ]
-        keys = dict.fromkeys(key for found in evidence for key in found if key not in table.columns)
-        return table.with_columns(
-            pl.Series(key, [e.get(key) for e in evidence], strict=False) for key in keys
-        )
+        evidence = [fit["evidence"] for fit in fits]
+        keys = [key for e in evidence for key, value in e.items() if isinstance(value, int | float | str)]
+        new = (key for key in dict.fromkeys(keys) if key not in table)
+        return table.with_columns(pl.Series(key, [e.get(key) for e in evidence], strict=False) for key in new)
 
     @cached_property
     def skipped(self) -> pl.DataFrame:

@@ -12,11 +12,8 @@ def choose(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     `sums` is (4, prompts, doses): the texts, and how many of them count, succeed and are coherent.
     """
-    prompts = sums.shape[1]
-    width, running = (
-        int(WINDOW * prompts),
-        np.concatenate([sums, sums], axis=1).cumsum(axis=1, dtype=sums.dtype),
-    )
+    prompts, width = sums.shape[1], int(WINDOW * sums.shape[1])
+    running = np.concatenate([sums, sums], axis=1).cumsum(axis=1, dtype=sums.dtype)
     following = running[:, width : width + prompts] - running[:, :prompts]
     return _best(following, sums[0] > 0), _best(sums.sum(axis=1, keepdims=True), sums[0] > 0)
 

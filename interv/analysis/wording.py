@@ -68,8 +68,8 @@ def rule(row: Row) -> str:
     """What makes a text count."""
     test = "has the topic" if row["goal"] == "promote" else "lacks the topic that its clean text had,"
     return (
-        f"A text counts if it {test} and its coherence is at least {number(row['floor'])} out of 10. "
-        f"{percent(row['clean_coherent'])} of clean texts reach that floor."
+        f"A text counts if it {test} and its coherence is at least {number(row['floor'])} out of 10, "
+        f"a floor that {percent(row['clean_coherent'])} of clean texts reach."
     )
 
 

@@ -122,9 +122,13 @@ def plottable(results: Results, table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _clean(results: Results, measure: str) -> float | None:
+    return next(iter(results.ranking.clean.filter(goal="promote")[measure]), None)
+
+
 def _band(results: Results) -> list[alt.Chart]:
     """The mean coherence that the paper's measure accepts: the clean model's, down to the budget."""
-    clean = results.clean["coherence"]
+    clean = _clean(results, "coherence")
     if clean is None:
         return []
     band = alt.Chart({"values": [{"coherence": clean, "floor": max(clean - results.budget, 1)}]})
@@ -133,9 +137,9 @@ def _band(results: Results) -> list[alt.Chart]:
 
 
 def _clean_line(results: Results, y: str) -> list[alt.Chart]:
-    if results.clean[y] is None:
+    if (clean := _clean(results, y)) is None:
         return []
-    line = alt.Chart({"values": [{y: results.clean[y]}]}).encode(y=axis(alt.Y, y))
+    line = alt.Chart({"values": [{y: clean}]}).encode(y=axis(alt.Y, y))
     return [
         line.mark_rule(color=MUTED, strokeDash=[2, 3]),
         line.mark_text(text="clean", x="width", align="left", dx=5, color=MUTED, fontSize=11),

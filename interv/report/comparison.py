@@ -49,7 +49,7 @@ def finding(runs: Runs) -> str:
             parts.append(f"{'no method clearly leads' if close or not top['success'] else leads} on {title}")
     if not parts:
         return f"{len(runs)} runs side by side: {wording.listed(runs)}."
-    return f"In coherent success, {wording.listed(parts)}."
+    return f"In coherent success, {'; '.join(parts)}."
 
 
 def notes(runs: Runs) -> list[str]:

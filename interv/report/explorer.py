@@ -8,7 +8,7 @@ from interv.analysis import Results
 from interv.analysis.conditions import ENTRY
 
 MOST_TEXTS = 60  # for one condition
-ROW_BYTES = 28  # what a text costs beside its characters
+ROW_BYTES = 29  # what a text costs beside its characters
 SHORTEST = 40
 
 
@@ -39,7 +39,7 @@ def explorer(results: Results, allowance: int) -> dict[str, Any]:
         length = max(allowance // (2 * rows.height), SHORTEST)
         rows = rows.with_columns(clipped("text", length), clipped("prompt", length))
     texts: dict[int, list[Any]] = {}
-    verdicts = pl.col("success").cast(int), pl.col("coherence").round(1), pl.col("coherent").cast(int)
+    verdicts = pl.col("success").cast(int), pl.col("coherence").round(2), pl.col("coherent").cast(int)
     for condition, *text in rows.select("condition", "turn", "sample", "text", *verdicts).iter_rows():
         texts.setdefault(condition, []).append(text)
     conditions = results.summary.filter(pl.col("kind") != "no edit").select(

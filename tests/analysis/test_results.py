@@ -57,7 +57,7 @@ def test_suppression_counts_only_prompts_whose_clean_text_has_the_topic():
     found = changed(run, success=success)
     assert found.suppression.filter(pooled).select("removed", "n").rows() == [(0.75, 8)]
     assert "removes the topic and stays coherent in 75% of 8 texts" in found.finding[0]
-    assert found.clean["success"] == 0
+    assert found.summary.filter(kind="clean", inviting=False)["success"].item() == 0
     assert "curves" not in found.tables
     assert "no clean text has the topic" in changed(run, success=False).finding[0]
 

@@ -21,7 +21,7 @@ function highlighted(text, forms) {
 
 function textCell(heading, forms, text, success, coherence, coherent) {
   const facts = [heading, success === null ? "not scored" : success ? "has the topic" : "no topic"];
-  if (coherence !== null) facts.push(`coherence ${coherence.toFixed(1)}${coherent ? "" : ", below the floor"}`);
+  if (coherence !== null) facts.push(`coherence ${coherence.toFixed(2)}${coherent ? "" : ", below the floor"}`);
   // The stored verdict decides, so a highlight never contradicts the success rate.
   const body = make("div", "text", ...highlighted(text, success ? forms : []));
   return make("div", "", make("div", "aside", facts.join(" · ")), body);
