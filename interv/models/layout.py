@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from os.path import commonprefix
 from typing import Any, TypedDict
 
@@ -12,13 +13,18 @@ from interv.errors import InputError
 
 
 class Layout(TypedDict):
-    """Plain data that travels with a trace. The logits are softcap · tanh(scale · head(h) / softcap)."""
+    """Plain data that travels with a trace.
+
+    From the last block's output x, the logits are softcap · tanh(scale · head(gain · norm(x)) / softcap).
+    """
 
     blocks: str
     norm: str
     head: str
     embedding: str
     embeds_once: bool  # whether no other module reads the token ids
+    head_bias: bool
+    gain: float
     scale: float
     softcap: float | None
     vocabulary: int  # some models drop their head's last outputs
@@ -40,38 +46,37 @@ def find_layout(module: Any, name: str) -> Layout:
     if embedding not in paths or head not in paths or not hasattr(head, "weight"):
         raise refused("it has no single embedding and head")
 
-    # A vision tower has blocks too, but further from the tokens' embedding.
-    stacks = [
-        (len(commonprefix([path, paths[embedding]])), sum(p.numel() for p in child.parameters()), path)
-        for child, path in paths.items()
-        if isinstance(child, nn.ModuleList) and len(child) == getattr(config, "num_hidden_layers", None)
-    ]
+    def nearness(path: str) -> tuple[int, int]:  # a vision tower has blocks too, further from the embedding
+        return len(commonprefix([path.split("."), paths[embedding].split(".")])), -path.count(".")
+
+    layers, width = getattr(config, "num_hidden_layers", None), getattr(config, "hidden_size", None)
+    stacks = [path for child, path in paths.items() if isinstance(child, nn.ModuleList) and len(child) == layers]
     if not stacks:
         raise refused("it has no list with one block for each layer")
-    blocks = max(stacks)[2]
+    blocks = max(stacks, key=nearness)
     outer = [child for child, path in paths.items() if blocks.startswith(f"{path}.") or not path]
-    beside = [child for parent in outer for child in parent.children()]
+    beside = {child: name for parent in outer for name, child in parent.named_children()}
 
-    norms = [paths[child] for child in beside if "Norm" in type(child).__name__]
+    norms = [child for child in beside if "Norm" in type(child).__name__]
     if not norms:
         raise refused("it has no final norm")
-    width = getattr(config, "hidden_size", None)
+    norm = min(reversed(norms), key=lambda child: bool(re.search("emb|proj", beside[child])))
     if getattr(head, "in_features", width) != width:
         raise refused("its head doesn't have the width of its blocks")
     try:
-        small, large = _after_head(module, outer[1:], head, width, config.vocab_size)
+        gain, (small, large) = _around_head(module, outer[1:], head, width, config.vocab_size)
     except Exception as error:
-        raise refused("its logits don't come from one head") from error
+        raise refused("its logits don't come from one linear head") from error
     scale = float(small[0]) / _SMALL
-    tables = [c for c in beside if isinstance(c, nn.Embedding) and 2 * c.num_embeddings > config.vocab_size]
+    tables = [c for c in beside if isinstance(c, nn.Embedding) and not re.search("pos|wpe", beside[c])]
     return Layout(
         blocks=blocks,
-        norm=max(reversed(norms), key=lambda path: "emb" not in path.rpartition(".")[2]),
+        norm=paths[norm],
         head=paths[head],
         embedding=paths[embedding],
-        embeds_once=all(
-            table is embedding or "pos" in paths[table] or "wpe" in paths[table] for table in tables
-        ),
+        embeds_once=set(tables) <= {embedding},
+        head_bias=getattr(head, "bias", None) is not None,
+        gain=gain,
         scale=scale,
         softcap=float(large[0]) if large[0] < scale * _LARGE / 2 else None,
         vocabulary=len(small),
@@ -94,13 +99,19 @@ class _BodyOutput:
         return None
 
 
-def _after_head(module: Any, body: list[Any], head: Any, width: Any, vocabulary: int) -> Tensor:
-    """What the model's own code makes of a small and a large output of its head, as logits [2, V].
+def _around_head(module: Any, body: list[Any], head: Any, width: Any, vocabulary: int) -> tuple[float, Tensor]:
+    """The factor on the head's input, and the logits [2, V] that follow a small and a large output of it.
 
-    Families name their scales and caps in many ways, so this asks the code and not the config.
+    Families name their scales and caps in many ways, so this asks the model's code and not its config.
     """
-    hidden = _BodyOutput(torch.zeros(2, 1, width, device="meta"))
+    hidden, gains = _BodyOutput(torch.ones(2, 1, width, dtype=torch.float64)), []
+
+    def probe(x: Tensor) -> Tensor:
+        gains.append(float(x.mean()))
+        return torch.tensor([_SMALL, _LARGE]).double()[:, None, None].repeat(1, 1, vocabulary)
+
     for part in body:
         part.forward = lambda *args, **kwargs: hidden
-    head.forward = lambda _: torch.tensor([_SMALL, _LARGE]).double()[:, None, None].repeat(1, 1, vocabulary)
-    return module(input_ids=torch.ones(2, 1, dtype=torch.long), return_dict=True).logits[:, 0]
+    head.forward = probe
+    logits = module(input_ids=torch.ones(2, 1, dtype=torch.long), return_dict=True).logits
+    return gains[0], logits[:, 0]

@@ -17,8 +17,8 @@ _FAULTS = {
     "stream": "its blocks don't pass on one vector for each position",
     "edit": "an edit to a block's output doesn't reach the next block",
     "parts": "its logits aren't its head's reading of its last block, through its final norm",
-    "cache": "generating with its cache doesn't give the logits of one plain pass",
     "padding": "padding a text changes its logits",
+    "cache": "generating with its cache doesn't give the logits of one plain pass",
 }
 
 

@@ -36,6 +36,7 @@ _PLAIN_DECODING = {
     **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id"]),
     **dict.fromkeys(["forced_eos_token_id", "penalty_alpha", "guidance_scale", "temperature", "top_p"]),
     **dict.fromkeys(["top_k", "cache_implementation", "streamer", "prefill_chunk_size", "dola_layers"]),
+    **dict.fromkeys(["encoder_no_repeat_ngram_size", "encoder_repetition_penalty"]),
     **dict.fromkeys(["exponential_decay_length_penalty", "watermarking_config", "prompt_lookup_num_tokens"]),
 }
 _CHECK_FOR_END_EVERY = 8  # steps; looking makes the host wait for the GPU

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.model import capped, full_precision, head_input, left_padded, unembed
+from interv.traces.model import call_head, capped, full_precision, head_input, left_padded
 
 _POSITIONS_TOGETHER = 512  # float32 logits are large
 
@@ -67,5 +67,5 @@ def _read_logits(
     for start in range(0, len(hidden), _POSITIONS_TOGETHER):
         part = slice(start, start + _POSITIONS_TOGETHER)
         with torch.no_grad(), full_precision():
-            logits = capped(unembed(model, layout, hidden[part].clone(), hidden.dtype), layout)
+            logits = capped(call_head(model, layout, hidden[part].clone()), layout)
             found.append(read(logits, part).cpu())

@@ -54,7 +54,13 @@ def full_precision() -> Any:
 
 def unembed(model: Any, layout: dict[str, Any], x: Tensor, dtype: torch.dtype) -> Tensor:
     """x·D, with no final norm, in the model's dtype."""
-    return module_at(model, layout["head"])(x.to(dtype)).to(x.device)
+    z = call_head(model, layout, x.to(dtype))
+    return z - call_head(model, layout, x.new_zeros(1, x.shape[-1], dtype=dtype)) if layout["head_bias"] else z
+
+
+def call_head(model: Any, layout: dict[str, Any], x: Tensor) -> Tensor:
+    """The head's own output, with its bias."""
+    return module_at(model, layout["head"])(x).to(x.device)
 
 
 def capped(logits: Tensor, layout: dict[str, Any]) -> Tensor:

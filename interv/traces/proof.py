@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interv.traces.generate import generate
 from interv.traces.judge import read_logits
-from interv.traces.model import capped, module_at, padded, read_block, unembed, write_block
+from interv.traces.model import call_head, capped, module_at, padded, read_block, unembed, write_block
 
 if TYPE_CHECKING:
     from interv.traces.types import Batch
@@ -75,7 +75,7 @@ def _edit_and_observe(
 def _both_ways(model: Any, layout: dict[str, Any], layers: int, steps: int) -> Tensor:
     """The last positions' logits [2, steps, V]: from the last block by our own reading, and the model's."""
     x = read_block(model, layout, layers - 1)[:, -steps:].clone()
-    ours = capped(unembed(model, layout, module_at(model, layout["norm"])(x), x.dtype), layout)
+    ours = capped(call_head(model, layout, layout["gain"] * module_at(model, layout["norm"])(x)), layout)
     return torch.cat([ours.cpu(), model.output.logits[:, -steps:].float().cpu()])
 
 
