@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 import torch
+from nnsight.intervention.interleaver import OutOfOrderError
 
 from interv._util import progress
 from interv.backends.base import Call, perform
@@ -105,6 +106,8 @@ class LocalBackend:
             if out_of_memory(error):
                 raise RunError(_NO_MEMORY.format(self.device)) from None
             reason = f"a trial run ended in {type(error).__name__}: {one_line(error).rstrip('.')}"
+            if isinstance(error, OutOfOrderError):
+                reason = "a text doesn't pass through all of its blocks, and then its head"
             raise failed(self.checkpoint, reason, self.dtype) from error
         check_proof(self.checkpoint, proof)
 

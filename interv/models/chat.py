@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jinja2 import TemplateError
 
-from interv.data.prompts import Message
+from interv.data.messages import Message
 from interv.errors import InputError
 from interv.models.checkpoint import Checkpoint, per_checkpoint
 

@@ -50,7 +50,9 @@ def find_layout(module: Any, name: str) -> Layout:
         return len(commonprefix([path.split("."), paths[embedding].split(".")])), -path.count(".")
 
     layers, width = getattr(config, "num_hidden_layers", None), getattr(config, "hidden_size", None)
-    stacks = [path for child, path in paths.items() if isinstance(child, nn.ModuleList) and len(child) == layers]
+    stacks = [
+        path for child, path in paths.items() if isinstance(child, nn.ModuleList) and len(child) == layers
+    ]
     if not stacks:
         raise refused("it has no list with one block for each layer")
     blocks = max(stacks, key=nearness)
@@ -99,7 +101,9 @@ class _BodyOutput:
         return None
 
 
-def _around_head(module: Any, body: list[Any], head: Any, width: Any, vocabulary: int) -> tuple[float, Tensor]:
+def _around_head(
+    module: Any, body: list[Any], head: Any, width: Any, vocabulary: int
+) -> tuple[float, Tensor]:
     """The factor on the head's input, and the logits [2, V] that follow a small and a large output of it.
 
     Families name their scales and caps in many ways, so this asks the model's code and not its config.

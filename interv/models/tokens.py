@@ -1,16 +1,12 @@
 """Text to token ids and back, as the protocol asks."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 
-from interv.data.prompts import Message
+from interv.data.messages import NEUTRAL_REQUEST, Message, Text
 from interv.errors import InputError
 from interv.models import chat as template
 from interv.models.checkpoint import Checkpoint
 
-Text = str | Sequence[Message]
-
-NEUTRAL_REQUEST = "Say something."  # with --chat, a pair's plain text stands as the reply to this
 _ANCHOR = "a"  # some tokenizers treat the start of a text specially, so put a word there
 _PIECE = 100_000  # characters; tokenising takes some 200 bytes of memory for each
 

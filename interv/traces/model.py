@@ -55,7 +55,9 @@ def full_precision() -> Any:
 def unembed(model: Any, layout: dict[str, Any], x: Tensor, dtype: torch.dtype) -> Tensor:
     """x·D, with no final norm, in the model's dtype."""
     z = call_head(model, layout, x.to(dtype))
-    return z - call_head(model, layout, x.new_zeros(1, x.shape[-1], dtype=dtype)) if layout["head_bias"] else z
+    return (
+        z - call_head(model, layout, x.new_zeros(1, x.shape[-1], dtype=dtype)) if layout["head_bias"] else z
+    )
 
 
 def call_head(model: Any, layout: dict[str, Any], x: Tensor) -> Tensor:

@@ -70,6 +70,8 @@ def _edit_and_observe(
     write_block(model, layout, 0, edited)
     following = module_at(model, layout["blocks"])[1] if layers > 1 else module_at(model, layout["norm"])
     seen["received"] = following.input.cpu().clone()
+    for layer in range(1, layers):  # this raises if the model skips one
+        read_block(model, layout, layer)
 
 
 def _both_ways(model: Any, layout: dict[str, Any], layers: int, steps: int) -> Tensor:

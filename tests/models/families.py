@@ -16,7 +16,9 @@ def _each(names, value):
 
 SMALL = {
     **_each("hidden_size d_model n_embd emb_dim embed_dim word_embed_proj_dim embedding_size", WIDTH),
-    **_each("embedding_dim lru_width attention_hidden_size input_embedding_size output_embedding_size", WIDTH),
+    **_each(
+        "embedding_dim lru_width attention_hidden_size input_embedding_size output_embedding_size", WIDTH
+    ),
     **_each("num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers num_blocks", LAYERS),
     **_each("num_attention_heads n_head n_heads num_heads decoder_attention_heads attention_heads", 4),
     **_each("encoder_attention_heads linear_num_value_heads swa_num_attention_heads", 4),
@@ -24,7 +26,9 @@ SMALL = {
     **_each("head_dim v_head_dim kv_channels linear_key_head_dim linear_value_head_dim swa_head_dim", 8),
     **_each("global_head_dim index_head_dim hidden_size_per_layer_input", 8),
     **_each("intermediate_size ffn_dim n_inner d_inner dff decoder_ffn_dim encoder_ffn_dim dim_ff", 48),
-    **_each("moe_intermediate_size ffn_hidden_size shared_expert_intermediate_size intermediate_size_mlp", 48),
+    **_each(
+        "moe_intermediate_size ffn_hidden_size shared_expert_intermediate_size intermediate_size_mlp", 48
+    ),
     **_each("shared_intermediate_size expert_ffn_hidden_size moe_shared_expert_intermediate_size", 48),
     **_each("dense_intermediate_size prefix_dense_intermediate_size", 48),
     **_each("num_experts num_local_experts n_routed_experts moe_num_experts", 4),
@@ -62,6 +66,14 @@ OWN = {
     "zamba2": {**_HYBRID, "attention_hidden_size": 64, "tie_word_embeddings": False},
     "zaya": {"num_experts_per_tok": 1},
 }
+# These need a second model, a package for images, or sizes that depend on one another in their own ways.
+UNBUILT = set(
+    _each(
+        """bailing_hybrid blt cohere_compass_text dots3_note dots3_note_text gemma3n gemma4_assistant
+        gemma4_unified_assistant musicgen musicgen_melody qwen4_exp qwen4_exp_text""",
+        None,
+    )
+)
 
 
 def small_config(default, own=()):
@@ -88,7 +100,9 @@ def save_model(kind, folder, auto=AutoModelForCausalLM):
     torch.manual_seed(0)
     model = auto.from_config(config)
     for name, parameter in model.named_parameters():
-        if parameter.dim() == 1 and ("norm" in name or "ln" in name or "head" in name):  # or they'd do nothing
+        if parameter.dim() == 1 and (
+            "norm" in name or "ln" in name or "head" in name
+        ):  # or they'd do nothing
             parameter.data += 0.2 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     config.save_pretrained(folder)  # a wrapper's, where only its text model was built

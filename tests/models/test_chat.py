@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interv.data.prompts import Message
+from interv.data.messages import NEUTRAL_REQUEST, Message
 from interv.errors import InputError
 from interv.models.checkpoint import open_checkpoint
-from interv.models.tokens import NEUTRAL_REQUEST, TooLong, encode, encode_pair, reply_of, with_prefix
+from interv.models.tokens import TooLong, encode, encode_pair, reply_of, with_prefix
 from tests.support import SMOL, tiny_tokenizer
 
 _TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
