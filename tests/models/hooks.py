@@ -1,4 +1,4 @@
-"""Editing any model with plain hooks: one prompt, no cache, the model's own logits. It shares no library code."""
+"""Editing any model with plain hooks and none of our code: one prompt, no cache, the model's own logits."""
 
 from contextlib import contextmanager
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -13,7 +14,7 @@ from tests.models import families, hooks
 from tests.support import ROOT, prompt_file, small_sweep
 
 PROMPTS = ["a", "The coffee in San Francisco is the thing that my dogs like", "Today I"]
-PAIRS = [("a dog like coffee", "a dog like snow today"), ("The coffee is the thing", "The snow is")]
+PAIRS = [(f"a dog like coffee {day}", f"The snow is the thing {day * 3}") for day in range(5)]
 STEPS, LAYER, ALPHA = 5, 1, 3.0
 
 
@@ -44,12 +45,7 @@ def compare(folder, out, auto=transformers.AutoModelForCausalLM):
         return z @ inverse
 
     edits = {"clean": lambda x: x, "steering": lambda x: x + ALPHA * vector, "logit-lens": lens}
-    rows, whole = (
-        run.generations.filter(
-            run.generations["alpha"].is_not_null() | (run.generations["method"] == "clean")
-        ),
-        0,
-    )
+    rows, whole = run.generations.filter(pl.col("alpha").is_not_null() | (pl.col("method") == "clean")), 0
     for row in rows.iter_rows(named=True):
         edit, ids = edits[row["method"]], encode(row["prompt"])
         tokens, probability = hooks.generate(model, block, edit, ids, STEPS, tracked, stop=1)
