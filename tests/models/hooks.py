@@ -16,7 +16,7 @@ def blocks(model):
     logits_of(model, [5, 6, 7])
     for handle in handles:
         handle.remove()
-    return called
+    return [block for block in called if list(block.parameters())]  # not a list of rotary embeddings
 
 
 def logits_of(model, ids):

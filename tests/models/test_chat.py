@@ -4,13 +4,16 @@ import re
 from dataclasses import replace
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import interv
 from interv.data.messages import NEUTRAL_REQUEST, Message
 from interv.errors import InputError
 from interv.models.checkpoint import open_checkpoint
 from interv.models.tokens import TooLong, encode, encode_pair, reply_of, with_prefix
+from tests import literal
 from tests.support import SMOL, tiny_tokenizer
 
 _TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -236,3 +239,25 @@ def test_a_real_template_whose_bos_opens_every_turn():
         assert with_prefix(checkpoint, text, "Tea. ") == re.sub("(?=Name a city)", "Tea. ", text)
         with pytest.raises(InputError, match="templated already"):
             encode(checkpoint, text, chat=True)
+
+
+@pytest.mark.slow
+def test_a_sweep_over_several_turns_gives_transformers_own_text(tmp_path):
+    model, tokenizer = literal.load(SMOL)
+    talks = [[message._asdict() for message in turns] for turns in (TALK[1:], TALK[1:2])]
+    templated = tokenizer.apply_chat_template(talks[1], tokenize=False, add_generation_prompt=True)
+
+    def own(turns):
+        inputs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
+        with torch.no_grad():
+            ids = model.generate(**inputs, max_new_tokens=12, do_sample=False)
+        return tokenizer.decode(ids[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+
+    def clean(name, **settings):
+        shared = {"method": "prompting", "topic": "coffee", "judge": "none", "max_new_tokens": 12}
+        run = interv.sweep(model=SMOL, out=tmp_path / name, **shared, **settings)
+        return sorted(run.generations.filter(method="clean")["text"])
+
+    expected = sorted(own([TALK[0]._asdict(), *turns]) for turns in talks)
+    assert clean("talks", prompts=talks, system=TALK[0].content) == expected and all(expected)
+    assert clean("templated", prompts=[templated]) == [own(talks[1])]

@@ -22,7 +22,7 @@ from interv.models.checkpoint import open_checkpoint
 from interv.models.proving import proof_arguments
 from interv.spec.model import ModelSettings
 from interv.traces.generate import generate
-from tests.support import GPT2, save_tiny_model
+from tests.support import GPT2, PROMPTS, save_tiny_model, small_sweep
 
 STEPS = 6
 
@@ -84,6 +84,23 @@ def test_an_adapter_gives_pefts_tokens_however_it_is_kept(tiny, tmp_path, kept, 
     backend, plain = opened(**settings.get(kept, {"model": folder})), opened(model=base)
     assert ours(backend) == theirs(expected.base_model, backend) != ours(plain)
     assert not backend.checkpoint.is_revision(plain.checkpoint.revision)
+
+
+def test_a_sweep_with_an_adapter_gives_pefts_text_and_doesnt_join_the_bases_run(tiny, tmp_path):
+    import peft
+
+    base = tiny("llama")
+    folder, tokenizer = save_adapter(base, tmp_path / "adapter"), AutoTokenizer.from_pretrained(base)
+    settings = {"method": "prompting", "topic": "coffee", "alpha": 1}
+    run = small_sweep(base, tmp_path, adapter=folder, **settings)
+    model, texts = peft.PeftModel.from_pretrained(load(base), folder), {}
+    for prompt in PROMPTS:
+        inputs = tokenizer(prompt, return_tensors="pt")
+        ids = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, inputs.input_ids.shape[1] :]
+        texts[prompt] = tokenizer.decode(ids, skip_special_tokens=True)
+    assert dict(run.generations.filter(method="clean").select("prompt", "text").rows()) == texts
+    with pytest.raises(InputError, match="revision|adapter"):
+        small_sweep(base, tmp_path, **settings)
 
 
 def test_two_adapters_are_told_apart(tiny, tmp_path):

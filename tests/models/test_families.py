@@ -52,9 +52,9 @@ def compare(folder, out, auto=transformers.AutoModelForCausalLM):
         assert row["token_ids"][: len(tokens)] == tokens, row
         if probability is not None:
             whole += 1
-            assert row["token_ids"] == tokens and row["token_prob"] == pytest.approx(probability, rel=2e-3, abs=0), (
-                row
-            )
+            assert row["token_ids"] == tokens and row["token_prob"] == pytest.approx(
+                probability, rel=2e-3, abs=0
+            ), row
     assert len(rows) == 9 and whole >= 7
     assert rows["token_prob"].log().round(3).n_unique() > 6, "the edits did nothing"
 
