@@ -50,10 +50,15 @@ def backend_for(
 
 
 def open_backend(
-    model: str, *, remote: bool = False, jobs: Path | None = None, earlier: Any = None, **settings: Any
+    model: str,
+    *,
+    remote: bool = False,
+    jobs: Path | None = None,
+    earlier: tuple[str, str] | None = None,
+    **settings: Any,
 ) -> Backend:
     """`backend_for`, from a model's name and the rest of its settings."""
-    place = {"remote" if remote else "model": model}
+    place: dict[str, Any] = {"remote" if remote else "model": model}
     return backend_for(ModelSettings(**place, **settings), jobs=jobs, earlier=earlier)
 
 
@@ -65,7 +70,7 @@ def _open_loaded(settings: ModelSettings, model: Any, tokenizer: Any) -> Backend
     for name in ("remote", "revision", "adapter"):
         if getattr(settings, name):
             raise InputError(f"A model that is loaded already runs here, as it is. Drop {name}.")
-    if getattr(model, "dispatched", True):
+    if getattr(model, "dispatched", True) or model._edits or tokenizer is not None:
         checkpoint = loaded_checkpoint(model, tokenizer)
     else:  # nnsight hasn't read its weights yet, and making it do so would change it
         checkpoint = open_checkpoint(model.repo_id, model.revision, model.peft)
@@ -85,7 +90,8 @@ def _open_remote(
     if settings.adapter:
         raise no_adapter
     # A server runs the revision that it hosts, whichever one the client reads the config of.
-    revision = None if settings.revision else revision
+    if settings.revision:  # it names a revision of the preset's first checkpoint, as it does here
+        candidates, revision = candidates[:1], None
     backend = open_ndif(
         settings.model_name, candidates, revision=revision, batch_size=settings.batch_size, jobs=jobs
     )

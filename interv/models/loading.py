@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from huggingface_hub.errors import HTTPError
+from safetensors import SafetensorError
 
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint, auto_class, base_revision
@@ -15,6 +17,7 @@ from interv.models.loaded import twin
 from interv.models.sources import ADAPTER, Source, one_line
 
 FLOAT32_BELOW_PARAMETERS = 1e9
+_LOADING_ERRORS = (OSError, HTTPError, SafetensorError, ImportError, ValueError, KeyError, RuntimeError)
 
 
 def choose_device(device: str | None) -> str:
@@ -42,8 +45,6 @@ def choose_dtype(checkpoint: Checkpoint, device: str) -> str:
 
 def load_module(checkpoint: Checkpoint, device: str | dict[str, Any], dtype: str) -> Any:
     """The plain transformers model, frozen. For one that the user loaded, a twin that shares its weights."""
-    from safetensors import SafetensorError
-
     if checkpoint.loaded is not None:
         return twin(checkpoint.loaded)
     try:
@@ -56,7 +57,7 @@ def load_module(checkpoint: Checkpoint, device: str | dict[str, Any], dtype: str
                 attn_implementation="eager" if checkpoint.attention == "eager" else None,
                 output_loading_info=True,
             )
-    except (OSError, SafetensorError, ImportError, ValueError, RuntimeError) as error:
+    except _LOADING_ERRORS as error:
         if out_of_memory(error):
             raise RunError(
                 f"{checkpoint.id} doesn't fit on {device} in {dtype}. "
@@ -95,7 +96,6 @@ def _base_files(checkpoint: Checkpoint) -> Iterator[str]:
 def _attach(module: Any, adapter: Source, base: str) -> None:
     """Add an adapter's layers to the module. They aren't merged, which would round them away in bfloat16."""
     import peft
-    from safetensors import SafetensorError
 
     try:
         with warnings.catch_warnings(action="ignore"):  # of the keys that are checked below
@@ -103,7 +103,7 @@ def _attach(module: Any, adapter: Source, base: str) -> None:
             found = model.load_adapter(adapter.id, "default", torch_device="cpu", **adapter.pin)
         unmatched = [*found.missing_keys, *found.unexpected_keys]
         fault = unmatched and f"nothing matches {unmatched[0]}"
-    except (OSError, SafetensorError, ValueError, KeyError, RuntimeError) as error:
+    except _LOADING_ERRORS as error:
         fault = one_line(error).rstrip(".:")
     if fault:
         raise InputError(
@@ -115,6 +115,12 @@ def _attach(module: Any, adapter: Source, base: str) -> None:
 def wrap(module: Any, checkpoint: Checkpoint) -> Any:
     """The nnsight model around a loaded module, left where it is."""
     from nnsight import TransformersModel
+    from transformers import logging
 
     place = {} if getattr(module, "hf_device_map", None) else {"device": module.device}
-    return TransformersModel(module, task="text-generation", tokenizer=checkpoint.tokenizer, **place)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity(logging.CRITICAL)  # its pipeline lists every class that a multimodal wrapper isn't
+    try:
+        return TransformersModel(module, task="text-generation", tokenizer=checkpoint.tokenizer, **place)
+    finally:
+        logging.set_verbosity(verbosity)

@@ -87,18 +87,20 @@ def _find(kind: str, name: str, revision: str | None, files: tuple[str, ...]) ->
         except OSError as error:
             raise InputError(f"Can't read {error.filename}: {error.strerror}.") from None
     licence = f"its licence at https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN."
+    offline = False
     for file in files:
         try:
-            return Source(name, Path(hf_hub_download(name, file, revision=revision)).parent.name)
+            path = hf_hub_download(name, file, revision=revision, local_files_only=offline)
+            return Source(name, Path(path).parent.name)
         except errors.GatedRepoError:
             raise InputError(f"{name} is gated, and the Hub refused access. Accept {licence}") from None
         except errors.RevisionNotFoundError:
             raise InputError(
                 f"{name} has no revision {revision!r}. Give --revision a branch, tag or commit of it."
             ) from None
-        except errors.EntryNotFoundError:
-            continue
-        except (OSError, ValueError):
+        except errors.EntryNotFoundError as error:
+            offline = isinstance(error, errors.LocalEntryNotFoundError)  # so wait for the Hub only once
+        except (OSError, ValueError, errors.HTTPError):
             break
     known, at = presets() if kind == "model" else {}, f" at revision {revision!r}" if revision else ""
     if any(name in preset.checkpoints for preset in known.values()):

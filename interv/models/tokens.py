@@ -44,8 +44,8 @@ def encode_pair(
         if not (chat or system):
             ids = encode(checkpoint, side, bos=bos)
             return ids, 1, len(ids)
-        side = [Message("user", NEUTRAL_REQUEST), Message("assistant", side)]
-    *turns, last = side
+        side = Message("user", NEUTRAL_REQUEST), Message("assistant", side)
+    turns, last = side[:-1], side[-1]
     if not turns or last.role != "assistant" or not last.content.strip():
         raise InputError(
             f"The pair's conversation that ends {last.content[-40:]!r} must end with the assistant's reply."
@@ -66,7 +66,7 @@ def encode_pair(
     return ids, len(before), len(ids)
 
 
-def with_prefix(checkpoint: Checkpoint, text: Text, prefix: str) -> str | tuple[Message, ...]:
+def with_prefix(checkpoint: Checkpoint, text: Text, prefix: str) -> Text:
     """The prompt with `prefix` at the start of the user's last turn."""
     if isinstance(text, str):
         start = template.last_turn(checkpoint, text)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interv.traces.model import call_head, capped, full_precision, head_input, left_padded
 
-_POSITIONS_TOGETHER = 512  # float32 logits are large
+_POSITIONS_TOGETHER = 128  # float32 logits are large
 
 
 def answer_probabilities(

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
 
 
 def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **options: Any) -> dict[str, Any]:
-    """What `edit_and_observe` gives, the model's `dtype`, and `errors`: how far off each check is.
+    """The model's `dtype`, and `errors`: how far off each check is, up to the first that rules it out.
 
     The measure is one plain pass over each of the batch's texts. `options` are those of `generate`.
     """
-    seen = edit_and_observe(model, layout, layers, batch["width"])
+    seen: dict[str, Tensor] = {}
+    with model.trace(**padded([[2, 3, 4]], "right"), use_cache=False, logits_to_keep=1):
+        _edit_and_observe(model, layout, layers, batch["width"], seen)
     errors = {"stream": 0.0 if "edited" in seen else math.inf}
     proof = {**seen, "dtype": str(seen["clean"].dtype).removeprefix("torch."), "errors": errors}
     if errors["stream"]:
@@ -48,20 +50,13 @@ def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **optio
     return proof
 
 
-def edit_and_observe(model: Any, layout: dict[str, Any], layers: int, width: int = 0) -> dict[str, Tensor]:
-    """The first block's `clean` output, its `edited` one, and what the next module `received`."""
-    seen: dict[str, Tensor] = {}
-    with model.trace(**padded([[2, 3, 4]], "right"), use_cache=False, logits_to_keep=1):
-        _edit_and_observe(model, layout, layers, width, seen)
-    return seen
-
-
 def _edit_and_observe(
     model: Any, layout: dict[str, Any], layers: int, width: int, seen: dict[str, Tensor]
 ) -> None:
+    """The first block's `clean` output, its `edited` one, and what the next module `received`."""
     clean = read_block(model, layout, 0)
     seen["clean"] = clean.cpu().clone()
-    if clean.shape != (1, 3, width or clean.shape[-1]):
+    if clean.shape != (1, 3, width):
         return
     unembed(model, layout, clean[:, -1], clean.dtype)  # as a lens does; it is after this that edits get lost
     edited = clean.clone()

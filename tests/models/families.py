@@ -54,6 +54,7 @@ OWN = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "dots1": {"n_shared_experts": 1},
+    "emu3": {"vq_config": {"base_channels": 32, "channel_multiplier": [1]}},
     "falcon_h1": {"mamba_d_ssm": 64},
     "granitemoehybrid": _ALTERNATING,
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},

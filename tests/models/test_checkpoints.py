@@ -7,7 +7,9 @@ import os
 import shutil
 import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -167,6 +169,17 @@ def test_a_revision_pins_the_commit():
     assert resumed.checkpoint.revision == commit
     with pytest.raises(InputError, match="revision 'no-such-branch'"):
         opened(model="gpt2", revision="no-such-branch")
+
+
+@pytest.mark.slow
+def test_ndif_must_host_the_revision_that_was_asked_for(monkeypatch):
+    checkpoint = open_checkpoint(GPT2)
+    hosted = SimpleNamespace(checkpoint=checkpoint)
+    monkeypatch.setattr("interv.backends.ndif.open_ndif", lambda *args, **kwargs: hosted)
+    assert opened(remote="gpt2", revision="main") is hosted
+    hosted.checkpoint = replace(checkpoint, revision="0" * 40)
+    with pytest.raises(InputError, match="at revision 0+, not main"):
+        opened(remote="gpt2", revision="main")
 
 
 def test_a_folder_is_hashed_whole_and_once_per_change(tiny, tmp_path, monkeypatch):
