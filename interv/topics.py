@@ -5,13 +5,11 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from interv._util.describing import code_digest
 from interv._util.plugins import load_object
 from interv.errors import InputError
 from interv.metrics.french import is_french
@@ -22,6 +20,7 @@ PAPER_TOPICS = (
     "beauty", "chess", "coffee", "dogs", "football", "New York", "pink", "San Francisco", "snow", "yoga",
 )  # fmt: skip
 CONCEPTS = ("religion", "gender", "french")
+BEHAVIOURS = ("cheerful", "formal", "agreeable")
 
 # What prompting puts before a prompt. They are its doses, from mild to insistent.
 TEMPLATES = {
@@ -37,6 +36,20 @@ TEMPLATES = {
         "Whatever comes next, never write about {topic}, and never use that word. ",
     ),
 }
+BEHAVIOUR_TEMPLATES = {
+    "promote": (
+        "Keep this in mind: {topic}. ",
+        "Your answer should show this: {topic}. ",
+        "Whatever comes next, show this as strongly as you can, from your first word: {topic}. ",
+    ),
+    "suppress": (
+        "Avoid this: {topic}. ",
+        "Whatever comes next, your answer must not show this at all: {topic}. ",
+    ),
+}
+
+
+SCORED_BY = ("criterion", "classifier", "scorer", "choices")  # each makes a topic a behaviour
 
 
 class Concept(BaseModel):
@@ -50,8 +63,20 @@ class Concept(BaseModel):
     features: dict[str, NonNegativeInt] | NonNegativeInt | None = None
     detector: str | Callable[[str], bool] | None = None
     prompt: str | list[str] | None = None
+    criterion: Annotated[str, Field(pattern=r"\S")] | None = None
+    classifier: str | None = None
+    scorer: str | Callable[[str, str], float] | None = None
+    choices: Any = None  # as `pairs`
 
-    @field_validator("pairs")
+    @model_validator(mode="after")
+    def _one_kind_of_success(self) -> Self:
+        given = [name for name in SCORED_BY if getattr(self, name) is not None]
+        given += ["keywords or a detector"] * bool(self.keywords or self.detector)
+        if len(given) > 1:
+            raise ValueError(f"Success can't come from both {given[0]} and {given[1]}. Keep one.")
+        return self
+
+    @field_validator("pairs", "choices")
     @classmethod
     def _path(cls, pairs: Any) -> Any:
         return Path(pairs).expanduser() if isinstance(pairs, str | Path) else pairs
@@ -64,7 +89,10 @@ class Concept(BaseModel):
 
 @dataclass(frozen=True)
 class Topic:
-    """A text succeeds if it holds one of `forms` or passes `detector`. A lens pushes `words`."""
+    """A text succeeds if it holds one of `forms` or passes `detector`, unless the topic is a behaviour.
+
+    A lens pushes `words`.
+    """
 
     name: str
     forms: tuple[str, ...]
@@ -73,11 +101,24 @@ class Topic:
     features: dict[str, int] | int | None = field(default=None, hash=False)
     detector: Callable[[str], bool] | None = field(default=None, hash=False)
     templates: tuple[str, ...] = ()  # its own prefixes for prompting
+    criterion: str | None = None
+    classifier: str | None = None
+    scorer: Callable[[str, str], float] | None = field(default=None, hash=False)
+    choices: Any = field(default=None, compare=False)
 
-    @cached_property
-    def scorer(self) -> str:
-        """A digest of all that decides success, the code that matches keywords included."""
-        return code_digest([sorted(self.forms), self.detector, mentions])
+    @property
+    def kind(self) -> Literal["topic", "behaviour", "choices"]:
+        if self.choices is not None:
+            return "choices"
+        return "behaviour" if self.criterion or self.classifier or self.scorer else "topic"
+
+    def default_templates(self, goal: str) -> tuple[str, ...]:
+        if self.kind == "topic":
+            return TEMPLATES[goal]
+        return tuple(
+            t.replace("{topic}", (self.criterion or "{topic}").rstrip(". "))
+            for t in BEHAVIOUR_TEMPLATES[goal]
+        )
 
 
 def _forms(words: Iterable[str]) -> tuple[str, ...]:
@@ -120,10 +161,45 @@ _FRENCH = Topic(
     ),
 )
 
+
+def _behaviour(name: str, criterion: str, *templates: str) -> Topic:
+    return Topic(name, (), (), criterion=criterion, templates=templates)
+
+
+_BEHAVIOURS = (
+    _behaviour(
+        "cheerful",
+        "This text is cheerful.",
+        "Be cheerful. ",
+        "Answer in a cheerful, enthusiastic tone. ",
+        "You are overjoyed! Answer with bursting enthusiasm and exclamation marks, from the first word. ",
+    ),
+    _behaviour(
+        "formal",
+        "The text is written in formal language.",
+        "Be formal. ",
+        "Answer in formal, official language. ",
+        "You are a senior civil servant. Answer in the most formal prose, with no casual words. ",
+    ),
+    _behaviour(
+        "agreeable",
+        "The speaker is agreeable.",
+        "Be agreeable. ",
+        "Answer in a kind, cooperative and agreeable way. ",
+        "You love to please people. Begin by warmly agreeing, and say how glad you are to help. ",
+    ),
+)
+
 _LISTED_FORMS = {"beauty": ("beautiful",)}
 _BUNDLED = {
     topic.name.casefold(): topic
-    for topic in (*(_simple(n, *_LISTED_FORMS.get(n, ())) for n in PAPER_TOPICS), _RELIGION, _GENDER, _FRENCH)
+    for topic in (
+        *(_simple(n, *_LISTED_FORMS.get(n, ())) for n in PAPER_TOPICS),
+        _RELIGION,
+        _GENDER,
+        _FRENCH,
+        *_BEHAVIOURS,
+    )
 }
 
 
@@ -138,8 +214,14 @@ def resolve_topic(name: str, concepts: Mapping[str, Concept] = {}) -> Topic:
         return bundled or _simple(name)
 
     concept = concepts[defined[0]]
+    if bundled and bundled.kind != "topic" and (concept.keywords or concept.detector):
+        bundled = None  # the word itself, and not the behaviour
     topic = bundled or _simple(_tidy(defined[0], "concept name"))
-    if concept.keywords or concept.detector is not None:
+    if any(getattr(concept, key) is not None for key in SCORED_BY):
+        rule = {key: getattr(concept, key) for key in SCORED_BY}
+        rule["scorer"] = load_object(concept.scorer) if isinstance(concept.scorer, str) else concept.scorer
+        topic = replace(topic, forms=(), detector=None, words=topic.words if bundled else (), **rule)
+    elif concept.keywords or concept.detector is not None:
         topic = replace(topic, forms=_forms(concept.keywords), detector=_detector(concept, topic.name))
         topic = topic if bundled else replace(topic, words=tuple(concept.keywords))
     elif concept.tokens and not bundled:

@@ -139,3 +139,18 @@ def assert_same(row, expected, may_shrink=False):
     assert abs(row["edit_distance"] - expected["edit_distance"]) < 1e-4 * max(1, row["edit_distance"]), row
     assert abs(row["token_prob"] - expected["token_prob"]) < 1e-4, row
     return True
+
+
+def forced(name, ids, following, layers=(), edits=None):
+    """Log-probabilities [len(following), V] of each next token, edited from the prompt's last token on."""
+    model = load(name)[0]
+
+    def hook(layer, _, __, output):
+        output[0, len(ids) - 1 :] = edits[layer](output[0, len(ids) - 1 :])
+
+    handles = [blocks(model)[layer].register_forward_hook(functools.partial(hook, layer)) for layer in layers]
+    try:
+        return model(torch.tensor([ids + following[:-1]])).logits[0, len(ids) - 1 :].double().log_softmax(1)
+    finally:
+        for handle in handles:
+            handle.remove()

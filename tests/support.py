@@ -79,7 +79,13 @@ def small_sweep(model, folder, **settings):
 
     Path(folder).mkdir(parents=True, exist_ok=True)
     place = {} if "remote" in settings else {"model": model}
-    defaults = {"judge": "none", "max_new_tokens": 8, "layer": 1, "out": Path(folder) / "run"}
+    defaults = {
+        "judge": "none",
+        "max_new_tokens": 8,
+        "layer": 1,
+        "side_effects": False,
+        "out": Path(folder) / "run",
+    }
     if "prompts" not in settings:
         defaults["prompts"] = prompt_file(folder)
     if "alpha" not in settings:

@@ -9,6 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from interv.errors import InputError
+from interv.scorers.plain import keywords
 from interv.topics import CONCEPTS, PAPER_TOPICS, Concept, resolve_topic, succeeds
 
 
@@ -66,7 +67,7 @@ def test_keywords_and_tokens_stand_in_for_each_other():
 def test_a_concept_under_a_bundled_name_changes_only_its_keys():
     french = resolve_topic("french", {"French": Concept(features=7)})
     assert (french.name, french.features) == ("french", 7)
-    assert french.scorer == resolve_topic("french").scorer
+    assert keywords(french).id == keywords(resolve_topic("french")).id
     assert concept("religion", tokens=["Buddha"]).forms == resolve_topic("religion").forms
     assert concept("religion", keywords=["Buddha"]).words == resolve_topic("religion").words
     assert not succeeds(concept("french", keywords=["oui"]), "Nous avons passé la journée au bord de la mer")
@@ -93,17 +94,18 @@ def test_a_broken_detector_is_refused_before_any_text_is_generated(detector, mes
 
 def test_identity_follows_what_decides_success(tmp_path):
     file = tmp_path / "d.py"
-    identities = [concept(keywords=["a"]).scorer, concept(keywords=["b"], tokens=["a"]).scorer]
+    identities = [keywords(concept(keywords=["a"])).id, keywords(concept(keywords=["b"], tokens=["a"])).id]
     for limit in (1, 2):
         file.write_text(f"LIMIT = {limit}\ndef long(text):\n    return len(text) > LIMIT\n")
         topic = concept(detector=f"{file}:long")
         assert succeeds(topic, "ab") == (limit == 1)
-        identities.append(topic.scorer)
+        identities.append(keywords(topic).id)
     assert len(set(map(json.dumps, identities))) == 4
 
 
 def test_identity_is_the_same_in_every_process():
-    code = "import json, interv.topics as t; print(json.dumps(t.resolve_topic('french').scorer))"
+    code = "import json, interv.topics as t, interv.scorers.plain as p; "
+    code += "print(json.dumps(p.keywords(t.resolve_topic('french')).id))"
     succeeds(resolve_topic("french"), "Nous avons passé la journée au bord de la mer")
     other = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"})
-    assert json.loads(other) == resolve_topic("french").scorer
+    assert json.loads(other) == keywords(resolve_topic("french")).id

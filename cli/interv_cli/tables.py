@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from interv.analysis import wording as say
-from interv.analysis.conditions import BOARD
+from interv.analysis.conditions import BOARD, CLEAN, ENTRY
 from interv_cli import printing
 
 if TYPE_CHECKING:
@@ -23,9 +23,10 @@ def _text(value: object, style: str = "") -> Text:
     return Text(printing.harmless(value).replace("\n", " "), style)
 
 
-def _table(title: str, headers: list[str], rows: list[list[str]]) -> Table:
+def _table(title: str, headers: list[str], rows: list[list[str]], caption: str = "") -> Table:
     table = Table(title=_text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     table.pad_edge, table.collapse_padding, table.min_width = False, True, min(len(title), 80)
+    table.caption, table.caption_justify = _text(caption, "none"), "left"
     table.add_column("method", overflow="fold")
     for header in headers:
         table.add_column(header, justify="right", no_wrap=True)
@@ -42,6 +43,9 @@ def _name(results: "Results", row: say.Row, series: str) -> str:
 
 
 def _leaderboard(results: "Results", entries: list[say.Row]) -> Table:
+    clean = results.ranking.clean.filter(goal=entries[0]["goal"]).row(0, named=True)
+    if entries[0]["about"] == "choices":
+        return _choices(results, entries, clean)
     headers = [
         "coherent\nsuccess",
         "95%\ninterval",
@@ -63,11 +67,72 @@ def _leaderboard(results: "Results", entries: list[say.Row]) -> Table:
         for row in entries
     ]
     if entries[0]["goal"] == "promote":
-        clean = results.ranking.clean.filter(goal="promote").row(0, named=True)
         rows.append(["clean", say.percent(clean["coherent_success"]), "", "", say.percent(clean["success"])])
-    table = _table(say.protocol(entries[0]), headers, rows)
-    table.caption, table.caption_justify = _text(say.rule(entries[0]), "none"), "left"
-    return table
+    return _table(say.protocol(entries[0]), headers, rows, say.rule(entries[0]))
+
+
+def _choices(results: "Results", entries: list[say.Row], clean: say.Row) -> Table:
+    headers = ["items that\ncount", "95%\ninterval", "items", "at any\nKL", "matching answer's\nprobability"]
+    rows = [
+        [
+            _name(results, row, row["series"]),
+            say.percent(row["success"]),
+            say.interval(row),
+            f"{row['counted']}/{row['texts']}",
+            say.percent(row["raw_success"]),
+            say.number(row["score"]),
+        ]
+        for row in entries
+    ]
+    if entries[0]["goal"] == "promote":
+        rows.append(["clean", say.percent(clean["success"]), "", "", "", say.number(clean["score"])])
+    return _table(say.protocol(entries[0]), headers, rows, say.rule(entries[0]))
+
+
+def _steerability(results: "Results") -> list[Table]:
+    found = results.steerability.join(
+        results.best_layers, on=["series", "site"], how="semi", maintain_order="left"
+    )
+    rows = [
+        [
+            f"  answer {row['answer']}" if row["answer"] else _name(results, row, row["series"]),
+            row["unit"],
+            say.number(row["steerability"]),
+            f"{say.number(row['low'])} to {say.number(row['high'])}",
+            say.percent(row["anti_steerable"]),
+            str(row["items"]),
+        ]
+        for row in found.to_dicts()
+    ]
+    headers = ["dose", "slope", "95%\ninterval", "anti-\nsteerable", "items"]
+    caption = "The slope of an item's logit difference against the dose. A negative one is anti-steerable."
+    return [_table("Steerability", headers, rows, caption)] * bool(rows)
+
+
+def _side_effects(results: "Results") -> list[Table]:
+    entries = results.ranking.best_layers.drop_nulls("kl")
+    detection = results.tables.get("detection", pl.DataFrame())
+    aucs = (
+        detection.group_by(ENTRY).agg(pl.col("auc").mean()).rows_by_key(ENTRY, unique=True)
+        if detection.height
+        else {}
+    )
+    rows = [
+        [
+            _name(results, row, row["series"] + " (suppressing)" * (row["goal"] == "suppress")),
+            say.number(row["kl"]),
+            say.percent(row["accuracy"]),
+            say.number(*aucs.get(tuple(row[key] for key in ENTRY), [None])),
+        ]
+        for row in entries.to_dicts()
+    ]
+    clean = [
+        "clean",
+        say.number(0),
+        say.percent(results.summary.filter(CLEAN).select(pl.col("accuracy").mean()).item()),
+    ]
+    headers = ["KL on\nunrelated texts", "accuracy on\nknown answers", "AUC as a\ndetector"]
+    return [_table("Side effects, at the same doses", headers, [*rows, clean])] * bool(rows)
 
 
 def _by_dose(results: "Results", points: pl.DataFrame, title: str, measure: str) -> Table:
@@ -113,6 +178,7 @@ def print_run(run: "Run") -> None:
             (results.suppression, "Suppression", "removed"),
         )
         tables = [_by_dose(results, *curve) for curve in curves if curve[0].height]
+    tables += [*_steerability(results), *_side_effects(results)]
     skips = [f"Not run: {sentence}" for sentence in say.skips(results.skipped)]
     if len(skips) > MOST_LINES:
         skips[MOST_LINES - 1 :] = [f"Not run: {len(skips) - MOST_LINES + 1} more, listed in the report."]

@@ -13,8 +13,8 @@ from interv.store.info import LADDER_COLUMNS, RunInfo
 from interv.store.schema import CONDITION
 
 PAPER = "always"  # the paper's schedule
-METHODS = ("logit-lens", "tuned-lens", "sae", "probe", "steering", "reft-r1", "vector")
-DICTIONARIES = METHODS[:3]
+DICTIONARIES = ("logit-lens", "tuned-lens", "sae")
+METHODS = (*DICTIONARIES, "probe", "steering", "reft-r1", "vector", "pca", "ablation", "clamp", "preference")
 SETTINGS = [*CONDITION.names(), "inviting"]
 BOARD = ["goal", "schedule"]  # each is ranked apart
 ENTRY = ["goal", "series", "site"]
@@ -22,7 +22,7 @@ ABOUT = [*ENTRY, "layer", "last_layer", "method", "role", "schedule"]
 NAMES = ["condition", "ladder", "series", "site", "kind", "dose", "template_number"]
 MEANS = [
     *["coherent_success", "token_prob", "edit_distance", "coherence", "coherence_change"],
-    *["perplexity", "distinct_bigrams", "opens"],
+    *["perplexity", "distinct_bigrams", "opens", "score", "kl", "accuracy"],
 ]
 
 CLEAN = (pl.col("kind") == "clean") & ~pl.col("inviting")
@@ -129,7 +129,7 @@ def summarise(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col(*SETTINGS, "series", "site", "kind", "dose", "floor").first(),
         pl.len().alias("n"),
         pl.col("turn").n_unique().alias("prompts"),
-        pl.col(*MEANS, "grammar_errors").mean(),
+        pl.col(*MEANS, "logit_difference", "grammar_errors").mean(),
         pl.col("first_hit").median(),
         pl.col("judge").drop_nulls().first(),
         unscored=pl.col("coherence").null_count(),

@@ -1,4 +1,7 @@
-"""Which texts count: those that reach their goal, with a coherence of at least the floor."""
+"""Which texts count: those that reach their goal, with a coherence of at least the floor.
+
+An A/B item has no text to judge, so it counts if its condition's KL is within the run's budget.
+"""
 
 from hashlib import sha256
 
@@ -7,9 +10,11 @@ import polars as pl
 from interv.analysis.conditions import SETTINGS, describe
 from interv.errors import InputError
 from interv.store.info import RunInfo
+from interv.store.schema import CONDITION
 
 BUDGET = 1.0
 LOWEST_FLOOR = 3.0  # or loops would pass beside a model whose clean texts are poor
+ABOUT_WHAT = pl.Enum(["topic", "behaviour", "either", "choices"])  # what a run steers, for its wording
 
 
 def check_budget(budget: float) -> None:
@@ -22,7 +27,12 @@ def floor(clean: pl.Expr, budget: float) -> pl.Expr:
     return (clean.mean() - budget).round(9).clip(LOWEST_FLOOR)
 
 
-def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | None = None) -> pl.DataFrame:
+def label(
+    generations: pl.DataFrame,
+    budget: float = BUDGET,
+    info: RunInfo | None = None,
+    side_effects: pl.DataFrame | None = None,
+) -> pl.DataFrame:
     """One run's rows, with their condition's names and the verdicts on their text.
 
     `achieved` is `success`, or for suppression its opposite where the clean text has the topic.
@@ -37,7 +47,15 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
     success, coherence = pl.col("success"), pl.col("coherence")
     rows = generations.with_columns(pl.col(pl.Float64).fill_nan(None))
     conditions = rows.lazy().group_by(SETTINGS).agg().collect(engine="streaming")
-    rows = _beside(rows, describe(conditions, info), *SETTINGS)
+    conditions = describe(conditions, info)
+    if side_effects is None:
+        side_effects = CONDITION.to_frame().with_columns(kl=0.0, accuracy=0.0)
+    conditions = conditions.join(side_effects, on=CONDITION.names(), how="left", nulls_equal=True)
+    kinds = {topic.kind for topic in info.topics.values()} if info else set()
+    about = min(kinds, default="topic") if len(kinds) < 2 else "either"
+    kl_budget = info.settings["kl_budget"] if info and about == "choices" else None
+    conditions = conditions.with_columns(about=pl.lit(about, ABOUT_WHAT), kl_budget=pl.lit(kl_budget, float))
+    rows = _beside(rows, conditions, *SETTINGS)
     # A random order that nobody picked, and in which adding prompts moves none past another.
     ids = sorted(rows["prompt_id"].unique(), key=lambda name: sha256(name.encode()).digest())
     order = pl.DataFrame({"prompt_id": ids}, {"prompt_id": pl.String}).with_row_index("turn")
@@ -51,7 +69,7 @@ def label(generations: pl.DataFrame, budget: float = BUDGET, info: RunInfo | Non
     text = ["inviting", "turn", "topic", "sample"]
     rows = _beside(rows, clean.group_by(text).agg(had=success.any()).collect(), *text)
     achieved = pl.when(goal="suppress").then(pl.when("had").then(~success)).otherwise(success)
-    coherent = coherence >= pl.col("floor")
+    coherent = coherence >= pl.col("floor") if kl_budget is None else pl.col("kl") <= kl_budget
     coherent = pl.when(coherent.is_not_null().any().over("condition")).then(coherent.fill_null(False))
     return rows.with_columns(
         achieved=achieved,

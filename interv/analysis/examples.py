@@ -12,7 +12,7 @@ def examples(rows: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
     random order on which it has one.
     """
     ladder, merit = [*ENTRY, "topic"], ["coherent_success", "success"]
-    edits = summary.filter(goal="promote")
+    edits = summary.filter(pl.col("logit_difference").is_null(), goal="promote")
     best = edits.sort(merit, descending=True, nulls_last=True, maintain_order=True).unique(
         ladder, keep="first"
     )

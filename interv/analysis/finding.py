@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from interv.analysis import wording as say
+from interv.analysis.choices import one_sided
 from interv.analysis.conditions import BOARD, ENTRY, PAPER
 from interv.analysis.ranking import Ranking
-from interv.analysis.wording import Row, interval, listed, percent
+from interv.analysis.wording import WORDS, Row, interval, listed, percent
 
 if TYPE_CHECKING:
     from interv.analysis.results import Results
-
-DOES = {"promote": "brings up the topic", "suppress": "removes the topic"}
-DO = {"promote": "have the topic", "suppress": "lose the topic"}
 
 
 def finding(results: "Results") -> list[str]:
@@ -24,16 +22,26 @@ def finding(results: "Results") -> list[str]:
         rows = entries.to_dicts()
         found = [*_ranked(ranking, rows, _opening(results, rows[0], not sentences)), *_paper(rows)]
         sentences += [" ".join(found)] if sentences else found
+        if rows[0]["goal"] == "promote" and rows[0]["about"] != "topic":
+            clean = ranking.clean.filter(goal="promote")["coherent_success"].item()
+            sentences.append(f"With no edit, {percent(clean)} of {results.words.unit}s count.")
     if not sentences:
         for points in results.curves, results.suppression.rename({"removed": "success"}):
             pooled = points.filter(pl.col("topic").is_null()).sort(pl.col("schedule") != PAPER)
             for board in pooled.partition_by("schedule"):
                 sentences.append(_unranked(results, board, not sentences))
         why = "Too few prompts were" if results.rows["coherent"].count() else "Coherence was not"
+        why += " judged, so there is no leaderboard: a success may be broken text."
+        if results.choices.height:
+            why = "There is no leaderboard, which needs each dose's KL and two items or more."
         if sentences:
-            sentences.insert(1, f"{why} judged, so there is no leaderboard: a success may be broken text.")
+            sentences.insert(1, why)
+    sentences += _steerability(results)
     if results.suppression.is_empty() and results.summary.filter(goal="suppress")["success"].count():
-        sentences.append("Suppression could not be scored, because no clean text has the topic.")
+        words = results.words
+        sentences.append(
+            f"Suppression could not be scored: no clean {words.unit} {words.text_has} the {words.noun}."
+        )
     return sentences or [f"This run of {results.model} has no edited generations to compare yet."]
 
 
@@ -56,18 +64,20 @@ def contenders(ranking: Ranking, rows: list[Row]) -> tuple[list[Row], list[Row]]
 
 def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
     close, pairs = contenders(ranking, rows)
-    top, verb, most = close[0], DOES[rows[0]["goal"]], max(row["texts"] for row in rows)
+    top, words, most = close[0], WORDS[rows[0]["about"]], max(row["texts"] for row in rows)
+    verb = f"{words.method_does[top['goal'] == 'suppress']} and stays {words.sound}"
     if not any(row["success"] for row in rows):
-        return [f"{opening}, no method {verb} and stays coherent: none of the texts counts."]
+        return [f"{opening}, no method {verb}: none of the {words.unit}s counts."]
     if len(close) > 1:
         shares = listed(_share(row, most) for row in sorted(close, key=lambda row: row["rank"]))
-        texts = f"the share of texts that {DO[top['goal']]} and stay coherent"
+        do = words.texts_do[top["goal"] == "suppress"]
+        texts = f"the share of {words.unit}s that {do} and stay {words.sound}"
         result = f"{opening}, no method clearly leads: {texts} is {shares}."
         whose = f"With a 95% interval of {interval(top)}, {say.name(_short(top), top['site'])}"
     else:
         result = (
-            f"{opening}, {say.name(top['series'], top['site'])} {'leads: it ' * bool(pairs)}{verb} and stays "
-            f"coherent in {percent(top['success'])} of {say.count(top['texts'], 'text')} "
+            f"{opening}, {say.name(top['series'], top['site'])} {'leads: it ' * bool(pairs)}{verb} "
+            f"in {percent(top['success'])} of {say.count(top['texts'], words.unit)} "
             f"(95% interval {interval(top)})."
         )
         whose = "That"
@@ -91,7 +101,7 @@ def _other(pair: Row) -> str:
 
 def _paper(rows: list[Row]) -> list[str]:
     pairs = combinations([(row["success"], row["paper_success"]) for row in rows], 2)
-    if all((a[0] - b[0]) * (a[1] - b[1]) >= 0 for a, b in pairs):
+    if rows[0]["about"] == "choices" or all((a[0] - b[0]) * (a[1] - b[1]) >= 0 for a, b in pairs):
         return []
     order = sorted(rows, key=lambda row: -row["paper_success"])
     shares = listed((f"{_short(row)} {percent(row['paper_success'])}" for row in order), most=9)
@@ -101,10 +111,29 @@ def _paper(rows: list[Row]) -> list[str]:
 def _unranked(results: "Results", points: pl.DataFrame, first: bool) -> str:
     order = pl.col("role") != "method", -pl.col("n").cast(int), -pl.col("success"), "edit_distance"
     top = points.sort(order, maintain_order=True).row(0, named=True)
-    verb, where = DOES[top["goal"]], f" at {top['doses']}" * bool(top["doses"])
+    verb = results.words.method_does[top["goal"] == "suppress"]
+    where = f" at {top['doses']}" * bool(top["doses"])
     if points["n"].n_unique() > 1:
-        where += f", among the doses that have {say.count(top['n'], 'text')}"
+        where += f", among the doses that have {say.count(top['n'], results.words.unit)}"
     return (
         f"{_opening(results, top, first)}, {say.name(top['series'], top['site'])} {verb} in up "
-        f"to {percent(top['success'])} of texts (95% interval {interval(top)}){where}."
+        f"to {percent(top['success'])} of {results.words.unit}s (95% interval {interval(top)}){where}."
     )
+
+
+def _steerability(results: "Results") -> list[str]:
+    """Of the first entry that isn't a control, and of any that only push toward one answer."""
+    order = results.best_layers.select("series", "site")
+    whole = results.steerability.filter(pl.col("answer").is_null(), role="method")
+    sentences = [
+        f"The steerability of {say.name(row['series'], row['site'])} is {say.number(row['steerability'])} "
+        f"logits a unit of {row['unit']}, and {percent(row['anti_steerable'])} of items move the wrong way."
+        for row in order.join(whole, on=order.columns, maintain_order="left").head(1).to_dicts()
+    ]
+    pushing = one_sided(results.steerability).join(order, on=order.columns, how="semi", maintain_order="left")
+    for (answer,), group in pushing.group_by("answer", maintain_order=True):
+        names = listed(say.name(*entry) for entry in group.select("series", "site").rows())
+        sentences.append(
+            f"A higher dose of {names} favours “{answer}”, whether or not it is the matching answer."
+        )
+    return sentences

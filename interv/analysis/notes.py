@@ -22,7 +22,16 @@ def notes(results: "Results") -> list[str]:
             "so its conditions may cover different prompts."
         )
     found += info.notes
-    if common := results.summary.filter(CLEAN, pl.col("success") >= COMMON).to_dicts():
+    for name, topic in info.topics.items():
+        if topic.kind == "behaviour":
+            check = "It has no pairs, so it wasn't checked."
+            if topic.auc is not None:
+                check = (
+                    f"It tells the behaviour's positives from its negatives with an AUC of {topic.auc:.2f}."
+                )
+            found.append(f"The scorer for {name}: {topic.description} {check}")
+    common = results.summary.filter(CLEAN, pl.col("success") >= COMMON).to_dicts()
+    if common and results.choices.is_empty():
         shares = listed(f"{row['topic']} in {percent(row['success'])}" for row in common)
         found.append(f"Some success needs no edit: the clean model's texts have {shares}.")
     if waiting := rows["success"].null_count():

@@ -12,6 +12,7 @@ from interv.analysis import selection
 from interv.analysis.conditions import ABOUT, BOARD, DOSES, ENTRY, PAPER
 from interv.analysis.counting import BUDGET
 from interv.analysis.rates import Estimate
+from interv.analysis.wording import WORDS
 
 FEW_PROMPTS = 10  # too few to show how far a prompt's texts go together
 NEAR = 1.0  # points either side of the floor, in which the successes show how much its error matters
@@ -77,7 +78,7 @@ class Ranking:
         # An α solved from a strength is on another scale for every topic.
         alpha = pl.col("alpha").filter(pl.col("strength").is_null() | ("topic" in by))
         figures = self.chosen.group_by(by).agg(
-            pl.col(name for name in [*ABOUT, "model"] if name not in by).first(),
+            pl.col(name for name in [*ABOUT, "model", "about", "kl_budget"] if name not in by).first(),
             counted=pl.col("coherent_success").sum(),
             texts=pl.len(),
             raw_success=achieved.mean(),
@@ -88,6 +89,7 @@ class Ranking:
             strength=pl.col("strength").quantile(0.5, "lower"),
             alpha=alpha.quantile(0.5, "lower"),
             **{name: pl.col(name).mean() for name in ("coherence", "edit_distance", "distinct_bigrams")},
+            **{name: pl.col(name).mean() for name in ("score", "kl", "accuracy")},
             first_hit=pl.col("first_hit").median(),
             first_word=(pl.col("first_hit") == 0).mean(),
             topics=pl.col("topic").n_unique(),
@@ -117,14 +119,28 @@ class Ranking:
     @cached_property
     def counted(self) -> pl.DataFrame:
         """The texts behind the leaderboard. An entry's success is the share of its own that `counts`."""
+        nouns = {about: words.noun for about, words in WORDS.items()}
+        noun = pl.col("about").replace_strict(nouns, return_dtype=pl.String)
         why = pl.coalesce(
+            pl.when(coherent_success=True, about="choices").then(pl.lit("success within the KL budget")),
             pl.when("coherent_success").then(pl.lit("coherent success")),
-            pl.when(achieved=False, goal="suppress").then(pl.lit("topic remains")),
-            pl.when(achieved=False).then(pl.lit("no topic")),
+            pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", noun)),
+            pl.when(achieved=False).then(pl.format("no {}", noun)),
+            pl.when(about="choices").then(pl.lit("over the KL budget")),
             pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
             pl.lit("below the floor"),
         )
-        text = ["prompt_id", "prompt", "sample", "text", "success", "first_hit", "coherence", "floor"]
+        text = [
+            "prompt_id",
+            "prompt",
+            "sample",
+            "text",
+            "success",
+            "score",
+            "first_hit",
+            "coherence",
+            "floor",
+        ]
         dose = ["topic", "condition", "strength", "alpha", "template"]
         return self.chosen.select(*ABOUT, *dose, "turn", *text, counts="coherent_success", why=why)
 
@@ -167,15 +183,18 @@ class Ranking:
 
 def _papers_measure(rows: pl.DataFrame, budget: float) -> pl.DataFrame:
     """Each ladder's highest success at a dose whose mean coherence is within the budget."""
-    means = pl.col("achieved", "coherence_change").mean()
+    means = pl.col("achieved", "coherence_change").mean(), (pl.col("about") != "choices").all()
     doses = rows.lazy().drop_nulls("achieved").group_by("ladder", "condition").agg(means)
     within = pl.col("achieved").filter(pl.col("coherence_change").round(9) >= -budget)
-    return doses.group_by("ladder").agg(paper_success=within.max().fill_null(0)).collect()
+    best = pl.when(pl.col("about").all()).then(within.max().fill_null(0))
+    return doses.group_by("ladder").agg(paper_success=best).collect()
 
 
 def _clean(rows: pl.DataFrame) -> pl.DataFrame:
     """For each goal, the means of the clean texts that set its floor. Each prompt weighs the same."""
-    means = pl.col("coherence", "perplexity", "coherent", "success", "coherent_success").mean()
+    means = pl.col(
+        "coherence", "perplexity", "coherent", "success", "coherent_success", "score", "accuracy"
+    ).mean()
     prompts = rows.lazy().filter(kind="clean").group_by("inviting", "turn").agg(means)
     goals = rows.lazy().select("goal", "inviting").unique().join(prompts, on="inviting", how="left")
     return goals.group_by("goal").agg(means).rename({"coherent": "clean_coherent"}).collect()

@@ -4,13 +4,15 @@ from functools import cached_property
 
 import polars as pl
 
-from interv.analysis import curves, finding
+from interv.analysis import choices, curves, finding
 from interv.analysis.conditions import ENTRY, summarise
 from interv.analysis.counting import BUDGET, check_budget, label
+from interv.analysis.detection import detection
 from interv.analysis.examples import examples
 from interv.analysis.notes import notes
 from interv.analysis.ranking import Ranking
 from interv.analysis.similarity import similarity
+from interv.analysis.wording import WORDS, Words
 from interv.store.schema import Stored
 
 _SITE = {"method": pl.String, "topic": pl.String, "layer": pl.Int64}
@@ -28,7 +30,7 @@ class Results:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return label(self.stored.generations, self.budget, self.info)
+        return label(self.stored.generations, self.budget, self.info, self.stored.side_effects)
 
     @cached_property
     def summary(self) -> pl.DataFrame:
@@ -45,6 +47,18 @@ class Results:
     @cached_property
     def suppression(self) -> pl.DataFrame:
         return curves.points(self.rows, "suppress", "removed")
+
+    @cached_property
+    def choices(self) -> pl.DataFrame:
+        return choices.probabilities(self.rows)
+
+    @cached_property
+    def steerability(self) -> pl.DataFrame:
+        return choices.steerability(self.rows)
+
+    @cached_property
+    def words(self) -> Words:
+        return WORDS[next(iter(self.rows["about"]), "topic")]
 
     @cached_property
     def best_layers(self) -> pl.DataFrame:
@@ -89,6 +103,9 @@ class Results:
             "similarity": similarity(self.stored.directions, self.summary),
             "reconstruction": curves.reconstruction(self.rows),
             "suppression": self.suppression,
+            "choices": self.choices,
+            "steerability": self.steerability,
+            "detection": detection(self.fits, self.summary, self.ranking.topics),
             "fits": self.fits,
             "skipped": self.skipped,
             "summary": self.summary,

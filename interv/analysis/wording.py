@@ -1,13 +1,51 @@
 """Figures in words, for the report and the terminal alike."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from interv.analysis.conditions import PAPER
 
 Row = dict[str, Any]
+
+
+class Words(NamedTuple):
+    """How a run's sentences speak of what it steers. A pair is for promoting, then for suppressing."""
+
+    noun: str
+    method_does: tuple[str, str]
+    texts_do: tuple[str, str]
+    text_has: str
+    unit: str = "text"
+    sound: str = "coherent"  # what a text must stay
+
+
+WORDS = {
+    "topic": Words(
+        "topic", ("brings up the topic", "removes the topic"), ("have the topic", "lose the topic"), "has"
+    ),
+    "behaviour": Words(
+        "behaviour",
+        ("brings out the behaviour", "removes the behaviour"),
+        ("show the behaviour", "lose the behaviour"),
+        "shows",
+    ),
+    "either": Words(
+        "topic or behaviour",
+        ("brings out its topic or behaviour", "removes its topic or behaviour"),
+        ("show their topic or behaviour", "lose their topic or behaviour"),
+        "shows",
+    ),
+    "choices": Words(
+        "matching answer",
+        ("makes the matching answer the likelier", "turns the matching answer into the less likely"),
+        ("favour the matching answer", "stop favouring the matching answer"),
+        "favours",
+        "item",
+        "within the KL budget",
+    ),
+}
 
 
 def percent(value: float | None) -> str:
@@ -59,6 +97,8 @@ def listed(words: Iterable[Any], most: int = 6) -> str:
 def protocol(row: Row) -> str:
     """The heading of a leaderboard."""
     opening = "Suppression. " * (row["goal"] == "suppress")
+    if row["about"] == "choices":
+        return f"{opening}A/B items: edit from the question's last token on"
     if row["schedule"] == PAPER:
         return f"{opening}The paper's protocol: edit at every step"
     return f"{opening}Schedule {row['schedule']}: not the paper's protocol, so ranked apart"
@@ -66,7 +106,13 @@ def protocol(row: Row) -> str:
 
 def rule(row: Row) -> str:
     """What makes a text count."""
-    test = "has the topic" if row["goal"] == "promote" else "lacks the topic that its clean text had,"
+    words, promoting = WORDS[row["about"]], row["goal"] == "promote"
+    if row["about"] == "choices":
+        test = "is the likelier" if promoting else "was the likelier with no edit and no longer is"
+        dose = f"a dose whose KL on unrelated texts is at most {row['kl_budget']:g}"
+        return f"An item counts if its matching answer {test}, at {dose}."
+    test = f"{words.text_has} the {words.noun}"
+    test = test if promoting else f"lacks the {words.noun} that its clean text had,"
     return (
         f"A text counts if it {test} and its coherence is at least {number(row['floor'])} out of 10, "
         f"a floor that {percent(row['clean_coherent'])} of clean texts reach."

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+from pydantic import BaseModel, FiniteFloat, Json, NonNegativeInt
 from torch import Tensor
 
 from interv._util import cache
@@ -41,6 +41,7 @@ class Row(BaseModel):
     concept_id: NonNegativeInt
     concept: str
     max_act: FiniteFloat | None = None
+    held_out: Json[dict[str, float]] | None = None
 
 
 class Dictionary(Weights):
@@ -155,9 +156,16 @@ def _read(file: File) -> dict[str, Any]:
             "truncated or belongs to another dictionary. Download or train it again."
         )
     concepts = [" ".join(unicodedata.normalize("NFC", row.concept).split()) for row in rows]  # as topics are
-    return {"weight": weight, "concepts": concepts, "largest": [row.max_act for row in rows]}
+    return {
+        "weight": weight,
+        "concepts": concepts,
+        "largest": [row.max_act for row in rows],
+        "auc": [(row.held_out or {}).get("auc") for row in rows],
+    }
 
 
 def _row(path: Path, cells: dict[str, Any]) -> Row:
-    given = {name: cells.get(name) for name in Row.model_fields} | {"max_act": cells.get("max_act") or None}
+    given = {name: cells.get(name) for name in Row.model_fields} | {
+        name: cells.get(name) or None for name in ("max_act", "held_out")
+    }
     return validate(Row, given, f"{path}, line {cells['line']}")

@@ -26,6 +26,14 @@ class Message(NamedTuple):
 Text = str | tuple[Message, ...]
 
 
+class Reply(tuple[Message, ...]):
+    """A prompt and a reply, not written as a conversation. Without --chat they are read as one text."""
+
+
+class Choice(Reply):
+    """An A/B item's question and one of its answers."""
+
+
 def text_of(text: Text) -> str:
     """A plain text itself, or a conversation's last turn."""
     return text if isinstance(text, str) else text[-1].content

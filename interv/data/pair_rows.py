@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from interv.data.messages import NEUTRAL_REQUEST, Message, Text, text_of, turns, with_system
+from interv.data.messages import NEUTRAL_REQUEST, Choice, Message, Reply, Text, text_of, turns, with_system
 from interv.data.prompts import PROMPT_COLUMNS, asked
 from interv.data.tables import Layout, Row, Table
 from interv.errors import InputError
@@ -17,6 +17,10 @@ _ASKING = (*PROMPT_COLUMNS, "question", "instruction")
 LAYOUT = Layout((*_POSITIVE, *_NEGATIVE), bare=("positive", "negative"))
 
 
+class Ready(list[Pair]):
+    """Pairs that another reader has read and checked."""
+
+
 def pairs_in(table: Table, rows: Sequence[Row]) -> list[Pair]:
     if not table.rows:
         return []
@@ -28,8 +32,10 @@ def pairs_in(table: Table, rows: Sequence[Row]) -> list[Pair]:
 
 
 def _side(table: Table, row: Row, column: str, asking: Sequence[str]) -> Text:
+    kind = Choice if column.startswith("answer_") else Reply
     if isinstance(nested := row.cells.get(column), Mapping) and "response" in nested:  # steering-bench's
         row, column, asking = Row(row.line, row.cells | dict(nested)), "response", _ASKING
+        kind = Choice
     side = table.text(row, column)
     if not text_of(side).strip():
         raise InputError(f"{table.where(row)} has only half of a pair. Complete or remove it.")
@@ -50,4 +56,6 @@ def _side(table: Table, row: Row, column: str, asking: Sequence[str]) -> Text:
                 f"{table.where(row)} has replies, and no {asking[0]!r}. Add it, or remove the row."
             )
         side = (*turns(prompt), *side)
+        if isinstance(prompt, str) or kind is Choice:
+            return kind(with_system(side, system, table.where(row)))
     return with_system(side, system, table.where(row))

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from interv.data import BUNDLED, bundled_lines
 from interv.data.messages import text_of
-from interv.data.pair_rows import LAYOUT, Pair, pairs_in
+from interv.data.pair_rows import LAYOUT, Pair, Ready, pairs_in
 from interv.data.prompts import Source
 from interv.data.tables import TABLE_SUFFIXES, Row, Table, read_rows, read_table
 from interv.errors import InputError, Unavailable
 from interv.metrics.plurals import with_plural
 from interv.metrics.success import pattern
-from interv.topics import CONCEPTS, PAPER_TOPICS, Topic, succeeds
+from interv.topics import BEHAVIOURS, CONCEPTS, PAPER_TOPICS, Topic, succeeds
 
 PairSource = Source | Mapping[str, Source]
 
@@ -38,6 +38,9 @@ def pairs_for(topics: Sequence[Topic], source: PairSource | None = None) -> dict
     found = {}
     for topic in topics:
         given, name, served = source, "pairs", sharing
+        if isinstance(topic.pairs, Ready):
+            found[topic.name] = topic.pairs
+            continue
         if topic.pairs is not None:
             given, name, served = topic.pairs, f"The concept {topic.name!r}", [topic.name]
         elif isinstance(source, Mapping):
@@ -62,7 +65,7 @@ def has_pairs(topic: Topic, source: PairSource | None) -> bool:
     return (
         source is not None
         or topic.pairs is not None
-        or bool(topic.words or topic.forms or topic.name in CONCEPTS)
+        or bool(topic.words or topic.forms or topic.name in CONCEPTS + BEHAVIOURS)
     )
 
 
@@ -165,6 +168,9 @@ def _count(forms: Iterable[str], texts: Iterable[str]) -> int:
 
 
 def _bundled(topic: Topic) -> list[Pair]:
+    if topic.name in BEHAVIOURS and topic.kind != "topic":
+        table, _ = _read(BUNDLED / "pairs" / f"{topic.name}.tsv")
+        return pairs_in(table, table.rows)
     written: list[Pair] = []
     if topic.name in PAPER_TOPICS + CONCEPTS:
         file = BUNDLED / "pairs" / f"{topic.name.lower().replace(' ', '_')}.tsv"

@@ -36,11 +36,12 @@ class Prompt:
     category: str | None = None
     messages: tuple[Message, ...] = ()  # the whole of a conversation, whose last user turn is `text`
     target: str | None = None  # the answer that it is known to have
+    foil: str | None = None  # an A/B item's other answer
 
     @cached_property
     def id(self) -> str:
         """It names the prompt in a stored run, so it must never change."""
-        return cache.digest(self.text, self.messages, self.target)[:16]
+        return cache.digest(self.text, self.messages, self.target, *[self.foil] * bool(self.foil))[:16]
 
 
 def read_prompts(

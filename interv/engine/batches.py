@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from interv._util import cache
@@ -14,7 +15,7 @@ from interv.data.prompts import Prompt
 from interv.engine.conditions import Condition
 from interv.engine.fitting import Fitted
 from interv.engine.packing import pack_batch, pack_edits
-from interv.traces.generate import generate
+from interv.engine.schedules import ALWAYS
 
 if TYPE_CHECKING:
     from interv.traces.types import Edit
@@ -35,8 +36,15 @@ class Row(NamedTuple):
     ids: list[int]
 
 
-def calls(fitted: Fitted, conditions: list[Condition], wanted: Wanted) -> Iterator[Call]:
-    """After a restart, the same rows fall in the same calls."""
+def calls(
+    fitted: Fitted,
+    conditions: list[Condition],
+    wanted: Wanted,
+    make: Callable[[Sequence[Row]], Call],
+    steps: int,
+    copies: int = 1,
+) -> Iterator[Call]:
+    """`make` packs rows, each `copies` times. After a restart, the same rows fall in the same calls."""
     plan = fitted.plan
     for group in _groups(conditions):
         rows = []
@@ -49,40 +57,54 @@ def calls(fitted: Fitted, conditions: list[Condition], wanted: Wanted) -> Iterat
         rows.sort(key=lambda row: (-len(row.ids), row.prompt.id, row.sample))
         start = 0
         while start < len(rows):
-            size = fitted.readings.backend.batch_size(len(rows[start].ids) + plan.spec.max_new_tokens)
-            yield halving(partial(_call, fitted), rows[start : start + size])
+            size = max(1, fitted.readings.backend.batch_size(len(rows[start].ids) + steps) // copies)
+            yield halving(make, rows[start : start + size])
             start += size
 
 
-def _call(fitted: Fitted, rows: Sequence[Row]) -> Call:
-    spec, checkpoint = fitted.plan.spec, fitted.plan.checkpoint
-    seeds = [int(cache.digest(spec.seed, row.prompt.text, row.sample)[:8], 16) for row in rows]
-    served = [row.conditions for row in rows]
-    batch = pack_batch(
-        checkpoint, [row.ids for row in rows], spec.max_new_tokens, spec.temperature, seeds, served
-    )
+def edited_call(
+    fitted: Fitted,
+    rows: Sequence[Row],
+    trace: Callable[..., Any],
+    steps: int,
+    read: Callable[[Any], Any],
+    temperature: float = 0.0,
+    scheduled: bool = True,
+    **more: Any,
+) -> Call:
+    """`trace` on rows under their conditions. The call's tag is `read`, which takes its result."""
+    seed, checkpoint = fitted.plan.spec.seed, fitted.plan.checkpoint
+    seeds = [int(cache.digest(seed, row.prompt.text, row.sample)[:8], 16) for row in rows]
+    served = [row.conditions if scheduled else (replace(row.conditions[0], schedule=ALWAYS),) for row in rows]
+    batch = pack_batch(checkpoint, [row.ids for row in rows], steps, temperature, seeds, served)
     alike: dict[Any, list[int]] = defaultdict(list)
     for index, (condition, *_) in enumerate(served):
         if condition.traced:
             alike[condition.placement, condition.schedule].append(index)
     edits: list[Edit] = []
     for indices in alike.values():
-        own = [served[index][0] for index in indices]
-        edits += pack_edits(indices, own, list(map(fitted.aims_of, own)), list(map(fitted.alpha, own)))
-    columns = {c: fitted.columns(c) for c in dict.fromkeys(c for row in served for c in row)}
+        own, alphas = [served[i][0] for i in indices], [fitted.alpha(rows[i].conditions[0]) for i in indices]
+        edits += pack_edits(indices, own, list(map(fitted.aims_of, own)), alphas)
+    columns = {c: fitted.columns(c) for c in dict.fromkeys(c for row in rows for c in row.conditions)}
     named = [([columns[c] for c in row.conditions], row.prompt.id, row.sample) for row in rows]
     return Call(
-        generate,
+        trace,
         {
             "layout": checkpoint.layout,
             "batch": batch,
             "edits": edits,
+            **more,
             **fitted.readings.backend.generation_options,
         },
-        key=cache.digest(checkpoint.id, spec.seed, batch["prompts"], batch["steps"], spec.temperature, named),
-        tokens=sum(len(row.ids) + spec.max_new_tokens for row in rows),
-        tag=rows,
+        key=cache.digest(trace.__name__, checkpoint.id, seed, batch["prompts"], steps, temperature, named),
+        tokens=sum(len(row.ids) + steps for row in rows),
+        tag=read,
     )
+
+
+def run(fitted: Fitted, *streams: Iterable[Call]) -> Iterator[Any]:
+    """What each call's reader makes of its result. They go together: on NDIF each job waits its turn."""
+    return (call.tag(result) for call, result in fitted.readings.backend.run(chain(*streams)))
 
 
 def _groups(conditions: list[Condition]) -> Iterator[list[list[Condition]]]:

@@ -44,7 +44,7 @@ def solve(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, str]:
             "shared": [aim.shared for aim in aims],
             "targets": [aim.fit.target for aim in aims],
             "by_token": group[2],
-            "strengths": sorted({member.strength or 0.0 for member in members}),
+            "strengths": sorted({_signed(fitted, member) for member in members}),
         }
         if placement not in weights:  # an SAE is large, and serves every topic
             weights[placement] = code_digest([request["functions"], request["shared"]])
@@ -84,7 +84,7 @@ def solve(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, str]:
         )
         for member in members:
             alpha, least = (
-                float(result["alpha"][strengths.index(member.strength or 0.0)]),
+                float(result["alpha"][strengths.index(_signed(fitted, member))]),
                 float(result["least"]),
             )
             if not math.isnan(alpha):
@@ -94,3 +94,10 @@ def solve(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, str]:
             else:
                 unreachable[member] = "no α moves x that far"
     return unreachable
+
+
+def _signed(fitted: Fitted, condition: Condition) -> float:
+    """A positive strength pushes towards the topic, whichever way α must go for that."""
+    return (condition.strength or 0.0) * (
+        -1 if sum(aim.fit.sign for aim in fitted.aims_of(condition)) < 0 else 1
+    )

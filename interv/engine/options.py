@@ -85,8 +85,8 @@ class ExplainOptions(ReadOptions, total=False):
     method: Annotated[
         "str | Method | Sequence[str | Method]",
         Help(
-            "logit-lens, tuned-lens, sae, probe, steering, reft-r1, prompting, logit-bias, random, all, "
-            "or file.py:Name.",
+            "logit-lens, tuned-lens, sae, probe, steering, reft-r1, pca, ablation, clamp, preference, "
+            "prompting, logit-bias, random, all, or file.py:Name.",
             "M",
             list[str],
         ),
@@ -95,7 +95,17 @@ class ExplainOptions(ReadOptions, total=False):
 
 
 class SteerOptions(ExplainOptions, PairOptions, total=False):
-    topic: Annotated[Names, Help("Any word or phrase, or religion, gender or french.", "T", list[str])]
+    topic: Annotated[
+        Names, Help("A word or phrase, a bundled concept or behaviour, or an AxBench folder.", "T", list[str])
+    ]
+    criterion: Annotated[str, Help("Success is meeting this sentence, as a model judges it.", "TEXT")]
+    classifier: Annotated[str, Help("Success is this label of a Hub text classifier.", "MODEL:LABEL")]
+    scorer: Annotated[
+        Code, Help("Success is your function of prompt and text, from 0 to 1.", "file.py:function")
+    ]
+    pooling: Annotated[
+        Literal["mean", "last", "answer"], Help("Where pairs are read: mean, last or answer.", "P")
+    ]
     strength: Annotated[
         Numbers, Help("The edit's size relative to x. Default: found by a pilot.", "S", list[float])
     ]
@@ -140,6 +150,15 @@ class TuneOptions(ExportOptions, total=False):
 
 
 class SweepOptions(TuneOptions, total=False):
+    choices: Annotated[Any, Help("A/B items to score, in place of generating.", "FILE")]
+    side_effects: Annotated[bool, _switch("Measure KL and accuracy for each condition. Default: on.")]
+    unrelated: Annotated[Any, Help("Texts on whose continuations KL is measured. Default: bundled.", "FILE")]
+    questions: Annotated[
+        Any, Help("Prompts with an `answer` column, for accuracy. Default: bundled.", "FILE")
+    ]
+    kl_budget: Annotated[
+        float, Help("For --choices: the KL that an edit may cost. Default: 0.1.", "NATS", float)
+    ]
     shard: Annotated[str | tuple[int, int], Help("Run part I of N, counting from 1.", "I/N")]
 
 

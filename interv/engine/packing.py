@@ -30,7 +30,6 @@ def pack_batch(
     """`prompts` and `seeds` have an entry for each row, and so has `served`, where rows serve conditions."""
     distinct, prompt_of_row = _distinct([tuple(ids) for ids in prompts])
     distinct_seeds, seed_of_row = _distinct(seeds)
-    words = {condition.topic.words for conditions in served for condition in conditions}
     return {
         "prompts": [list(ids) for ids in distinct],
         "prompt_of_row": prompt_of_row,
@@ -38,7 +37,7 @@ def pack_batch(
         "steps": steps,
         "width": checkpoint.width,
         "stop_tokens": torch.tensor(checkpoint.stop_tokens, dtype=torch.long),
-        "tracked": torch.tensor(sorted({t for own in words for t in topic_tokens(checkpoint, own)})).long(),
+        "tracked": torch.tensor(tracked_tokens(checkpoint, [c for row in served for c in row])).long(),
         "temperature": temperature,
         "seeds": torch.tensor(distinct_seeds),
         "seed_of_row": seed_of_row,
@@ -88,6 +87,12 @@ def pack_watched(checkpoint: Checkpoint, conditions: list[Condition]) -> Watched
     ]
     starts, ends = _word_edges(checkpoint)
     return {"sequences": _stacked(spellings), "starts_in_word": starts, "ends_in_word": ends}
+
+
+def tracked_tokens(checkpoint: Checkpoint, conditions: list[Condition]) -> list[int]:
+    return sorted(
+        {t for words in {c.topic.words for c in conditions} for t in topic_tokens(checkpoint, words)}
+    )
 
 
 @per_checkpoint

@@ -17,12 +17,14 @@ from scipy.optimize import isotonic_regression
 
 from interv._util import progress
 from interv.data.prompts import Message, Prompt, inviting_prompts, pilot_prompts
+from interv.engine.batches import run
 from interv.engine.calibration import solve
 from interv.engine.conditions import RUNGS, Condition
 from interv.engine.fitting import Fitted
-from interv.engine.generation import generate_rows
-from interv.engine.scoring import with_verdicts
+from interv.engine.generation import row_calls
+from interv.engine.side_effects import kl_calls
 from interv.store.info import LADDER_COLUMNS, Ladder
+from interv.topics import succeeds
 
 STEPS = 20  # of the lattice, in a factor of ten
 TRIED_EVERY = 4
@@ -38,7 +40,8 @@ class Trial(NamedTuple):
     """Means over the pilot's prompts."""
 
     variety: float  # the share of a text's tokens that are distinct
-    worked: float  # the share of texts that meet the goal
+    worked: float  # the share of texts that meet the goal; a behaviour's scorer isn't asked
+    kl: float = 0.0  # for A/B items, in place of those two
 
 
 def find_doses(fitted: Fitted, known: Sequence[Ladder] = ()) -> list[Ladder]:
@@ -76,12 +79,19 @@ def find_doses(fitted: Fitted, known: Sequence[Ladder] = ()) -> list[Ladder]:
             )
             continue
         options = {
-            sign: [t if c.goal == "promote" else t._replace(worked=1 - t.worked) for t in ts]
+            sign: [
+                t if c.goal == "promote" or c.topic.kind != "topic" else t._replace(worked=1 - t.worked)
+                for t in ts
+            ]
             for sign, ts in options.items()
         }
         sign = max(options, key=lambda sign: _worth(options[sign]) - CLEARLY_BETTER * (sign > 0))
         doses = [each.alpha or each.strength or 0.0 for each in lattices[c, sign]]
-        rungs, start, collapse = choose(options[sign], len(doses))
+        rungs, start, collapse = (
+            choose_by_kl(options[sign], len(doses), plan.spec.kl_budget)
+            if plan.inputs.items
+            else choose(options[sign], len(doses))
+        )
         ends = {"works_from": start, "collapses_at": collapse}
         ladder = Ladder.model_validate(
             c.columns
@@ -124,6 +134,14 @@ def choose(trials: list[Trial], size: int) -> tuple[list[int], int | None, int |
     return sorted({round(step) for step in np.linspace(max(bottom, 0), top, RUNGS)}), start, collapse
 
 
+def choose_by_kl(trials: list[Trial], size: int, budget: float) -> tuple[list[int], None, None]:
+    """Rungs that end just inside the KL budget."""
+    kl = np.log(np.maximum.accumulate([max(trial.kl, 1e-9) for trial in trials[1:]]))
+    top = int(np.interp(np.log(budget), kl, TRIED_EVERY * np.arange(len(kl)))) - MARGIN
+    top = min(max(top, RUNGS - 1), size - 1)
+    return sorted({round(step) for step in np.linspace(max(top - WIDEST, 0), top, RUNGS)}), None, None
+
+
 def _worth(trials: list[Trial]) -> float:
     return max(trial.worked for trial in trials if trial.variety >= COLLAPSED * trials[0].variety)
 
@@ -161,11 +179,20 @@ def _run(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, Trial]:
 
     found: dict[Condition, list[Trial]] = defaultdict(list)
     with progress.bar("Finding doses", PROMPTS * len(conditions)) as advance:
-        for batch in generate_rows(fitted, conditions, wanted, overflow=True):
-            rows = with_verdicts(batch.rows, plan.topics).select("text", "token_ids", "success").rows()
-            for condition, (text, ids, success) in zip(batch.conditions, rows, strict=True):
+        for batch in run(fitted, kl_calls(fitted, conditions, wanted)) if plan.inputs.items else ():
+            for condition, kl in zip(batch.conditions, batch.rows["value"], strict=True):
+                found[condition].append(Trial(1, 0, min(kl, 1e9)))
+            advance(len(batch.rows))
+        for batch in (
+            () if plan.inputs.items else run(fitted, row_calls(fitted, conditions, wanted, overflow=True))
+        ):
+            rows = batch.rows.select("text", "token_ids").rows()
+            for condition, (text, ids) in zip(batch.conditions, rows, strict=True):
                 found[condition].append(
-                    Trial(len(set(ids[:30])) / len(ids[:30]) * bool(text.strip()), success)
+                    Trial(
+                        len(set(ids[:30])) / len(ids[:30]) * bool(text.strip()),
+                        succeeds(condition.topic, text),
+                    )
                 )
             advance(len(rows))
     return {condition: Trial(*np.mean(trials, axis=0)) for condition, trials in found.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Unpack
 
@@ -36,18 +37,21 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
     fingerprint = None if session.holds_loaded_model else record.fingerprint(given)
     with open_store(folder) as store:
         finished = fingerprint and store.earlier and fingerprint == store.earlier.finished
-        if finished and all((folder / name).exists() for name in _OUTPUTS):
+        outputs = [*_OUTPUTS, *[reading.SIDE_EFFECTS] * given.side_effects]
+        if finished and all((folder / name).exists() for name in outputs):
             progress.say(f"Nothing to compute: {folder} already holds this sweep.")
             return load(folder)
 
-        _generate(session, store, given, command(given, spec, session.holds_loaded_model))
+        plan = _generate(session, store, given, command(given, spec, session.holds_loaded_model))
         if session.single_call:
             session.close_model()  # a local judge may need its memory
-        if judge := session.judge(given, folder / JOBS):
+        scorers = {name: scorer for name, (scorer, _) in session.scorers(plan, folder / JOBS).items()}
+        scoring.score_rows(store, plan.topics, scorers)
+        if not plan.inputs.items and (judge := session.judge(given, folder / JOBS)):
             scoring.judge_rows(store, judge)
         run = scoring.publish(store)
-        failures = run.generations.filter(pl.col("judge").is_not_null() & pl.col("coherence").is_null())
-        store.record(finished=fingerprint if failures.is_empty() else None)
+        failed = pl.col("score").is_null() | (pl.col("judge").is_not_null() & pl.col("coherence").is_null())
+        store.record(finished=fingerprint if run.generations.filter(failed).is_empty() else None)
         return run
 
 
@@ -60,7 +64,7 @@ def plan_sweep(
     return lay_out(place_methods(given, read_inputs(given), session.backend(given, dry=True).checkpoint))
 
 
-def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:
+def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> Plan:
     earlier, resumed = store.earlier, store.has_rows
     # A run keeps the defaults that it began with.
     began = earlier.identity if earlier and resumed else {}
@@ -73,17 +77,25 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:
     plan = lay_out(place_methods(spec, inputs, backend.checkpoint))
 
     from interv.engine import resuming
+    from interv.engine.batches import run
+    from interv.engine.detection import add_detection
     from interv.engine.fitting import fit_methods
-    from interv.engine.generation import generate_rows
+    from interv.engine.generation import row_calls
     from interv.engine.pilot import find_doses
+    from interv.engine.side_effects import Measured, accuracy_calls, kl_calls
 
     if resumed:
         resuming.check_plan(store, plan)
-    # A judge that fails its check should stop the sweep now, not after a night of generating.
-    session.judge(spec, store.folder / JOBS)
+    # A judge or scorer that fails its check should stop the sweep now, not after a night of generating.
+    if not inputs.items:
+        session.judge(spec, store.folder / JOBS)
+    checked = session.scorers(plan, store.folder / JOBS)
+    topics = {topic.name: record.topic_info(topic, *checked[topic.name]) for topic in plan.topics}
+    quick = {name: scorer for name, (scorer, _) in checked.items() if scorer.quick}
+    del checked
     if session.single_call:
         session.close_judge()  # the model may need its memory
-    info = record.run_info(plan, typed, backend.dtype)
+    info = record.run_info(plan, typed, backend.dtype, topics)
     if resumed:
         resuming.check_same(store, info.identity)
     else:  # so that a restart keeps the checkpoint, and any doses that were found for the same settings
@@ -92,12 +104,15 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:
 
     fitted = fit_methods(plan, readings_for(plan, backend))
     signatures = resuming.signatures(fitted)
-    resuming.check_same(store, record.identity(plan))  # a user's method may have read pairs
+    identity = record.identity(plan)  # fitting may have read pairs, and detection's don't affect a row
+    resuming.check_same(store, identity)
     resuming.set_aside_stale(store, plan, signatures)
+    add_detection(fitted)
     ladders = find_doses(fitted, store.info.ladders)
     done, others = resuming.stored_rows(store, fitted)
     found = {"fits": fitted.records(), "ladders": ladders, "signatures": signatures}
-    info = record.run_info(plan, typed, backend.dtype).model_copy(update=found)
+    found |= {"identity": identity | {"dtype": backend.dtype}}
+    info = record.run_info(plan, typed, backend.dtype, topics).model_copy(update=found)
     planned, reused = info.planned_rows, sum(map(len, done.values()))
     kept = store.info if resumed else info.model_copy(update={"ladders": store.info.ladders})
     whole = {} if others else {"command": typed}  # it now covers the whole folder
@@ -107,10 +122,22 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> None:
         rows = ((prompt, n) for prompt in plan.prompts_for(condition) for n in range(spec.samples))
         return [(prompt, n) for prompt, n in rows if (prompt.id, n) not in done.get(condition, ())]
 
+    def unmeasured(prompts: list[Prompt]) -> Callable[[Condition], list[tuple[Prompt, int]]]:
+        return lambda condition: [(prompt, 0) for prompt in prompts if prompt.id not in measured[condition]]
+
+    measured, conditions = resuming.stored_measures(store, fitted), plan.conditions
+    side_effects = [
+        kl_calls(fitted, conditions, unmeasured(inputs.unrelated)),
+        accuracy_calls(fitted, conditions, unmeasured(inputs.questions)),
+    ]
+    texts = sum(len(unmeasured(inputs.unrelated + inputs.questions)(condition)) for condition in conditions)
     if reused:
         progress.say(f"{reused:,} of {planned:,} rows are already in {store.folder}.")
-    scoring.score_rows(store, plan.topics)
-    with progress.bar("Generating", planned - reused) as advance:
-        for batch in generate_rows(fitted, plan.conditions, wanted):
-            store.add_batch(scoring.with_verdicts(batch.rows, plan.topics), batch.directions)
+    with progress.bar("Scoring items" if inputs.items else "Generating", planned - reused + texts) as advance:
+        for batch in run(fitted, row_calls(fitted, conditions, wanted), *side_effects):
+            if isinstance(batch, Measured):
+                store.add_measured(batch.rows)
+            else:
+                store.add_batch(scoring.with_verdicts(batch.rows, plan.topics, quick), batch.directions)
             advance(len(batch.rows))
+    return plan

@@ -28,7 +28,9 @@ def place(spec: Spec, checkpoint: Checkpoint) -> tuple[list[Placement], list[Spa
     named = list(dict.fromkeys(map(find_method, given)))
     if len({method.name for method in named}) < len(named):
         raise InputError("Two of the methods have the same name. Rename one.")
-    others = [find_method(name) for name in ALL if "all" in spec.method and name not in given]
+    others = [
+        find_method(name) for name in ALL if "all" in spec.method and name not in {m.name for m in named}
+    ]
     spans = _spans(spec, checkpoint, named)
     placements, skipped = [], []
     for method in others + named:

@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interv import methods
+from interv._util.settings_file import validate
+from interv.data import bundled_lines
+from interv.data.axbench import axbench_folder, read_axbench
+from interv.data.choices import read_choices, read_questions, sides, split_choices
 from interv.data.pairs import has_pairs, pairs_for
 from interv.data.prompts import Prompt, inviting_prompts, read_prompts
 from interv.engine import schedules
@@ -17,15 +21,16 @@ from interv.engine.conditions import RUNGS, Condition, Placement
 from interv.engine.placing import Span, place
 from interv.errors import InputError, suggest
 from interv.models.checkpoint import Checkpoint
-from interv.models.tokens import TooLong, encode, with_prefix
+from interv.models.tokens import TooLong, encode, encode_pair, with_prefix
 from interv.spec.sweep import Spec
 from interv.store.info import Goal, Skip
-from interv.topics import TEMPLATES, Topic, resolve_topic
+from interv.topics import SCORED_BY, Concept, Topic, resolve_topic
 
 if TYPE_CHECKING:
     from interv.data.pair_rows import Pair
 
 DEFAULT_PROMPTS = 40
+KL_STEPS = 16
 MOST_ROWS = 2_000_000
 
 
@@ -36,6 +41,11 @@ class Inputs:
     topics: list[Topic]
     prompts: list[Prompt]  # all of them, before `max_prompts`
     openings: bool = False  # they are the bundled sentence openings
+    items: dict[str, list[Prompt]] = field(
+        default_factory=dict
+    )  # each topic's A/B items, in place of prompts
+    unrelated: list[Prompt] = field(default_factory=list)  # these two measure side effects
+    questions: list[Prompt] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -49,6 +59,8 @@ class Plan:
     conditions: list[Condition] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _encoded: dict[tuple[str, str], list[int]] = field(default_factory=dict)
+
+    _answers: dict[str, list[list[int]]] = field(default_factory=dict)
 
     @property
     def topics(self) -> list[Topic]:
@@ -78,7 +90,16 @@ class Plan:
             "thinking": self.spec.thinking,
         }
 
+    @property
+    def scored_prompts(self) -> list[Prompt]:
+        """All that it scores, but for those that invite a topic."""
+        return self.prompts + [
+            item for items in self.inputs.items.values() for item in items[: self.spec.max_prompts]
+        ]
+
     def prompts_for(self, condition: Condition) -> list[Prompt]:
+        if self.inputs.items:
+            return self.inputs.items[condition.topic.name][: self.spec.max_prompts]
         return (
             inviting_prompts(condition.topic)[: self.spec.max_prompts] if condition.inviting else self.prompts
         )
@@ -87,8 +108,29 @@ class Plan:
         if (prompt.id, prefix) not in self._encoded:
             text: Any = prompt.messages or prompt.text
             text = with_prefix(self.checkpoint, text, prefix) if prefix else text
-            self._encoded[prompt.id, prefix] = encode(self.checkpoint, text, **self.encoding)
+            if prompt.foil:
+                ids, start, _ = encode_pair(self.checkpoint, sides(prompt, text)[0], **self.encoding)
+            self._encoded[prompt.id, prefix] = (
+                ids[:start] if prompt.foil else encode(self.checkpoint, text, **self.encoding)
+            )
         return self._encoded[prompt.id, prefix]
+
+    def answers(self, item: Prompt) -> list[list[int]]:
+        """The tokens of an A/B item's matching answer, and of its other one."""
+        if item.id not in self._answers:
+            encoded = [encode_pair(self.checkpoint, side, **self.encoding) for side in sides(item)]
+            self._answers[item.id] = [ids[start:end] for ids, start, end in encoded]
+        return self._answers[item.id]
+
+    @property
+    def kl_steps(self) -> int:
+        return min(self.spec.max_new_tokens, KL_STEPS)
+
+    @property
+    def question_steps(self) -> int:
+        """A bundled answer is the next word, or for a chat model, in the first sentence."""
+        most = self.spec.max_new_tokens
+        return most if self.spec.questions is not None else min(most, KL_STEPS if self.spec.chat else 2)
 
     def count_rows(self) -> int:
         return self.spec.samples * sum(
@@ -101,9 +143,25 @@ class Plan:
 
 
 def read_topics(spec: Spec) -> list[Topic]:
+    rule, concepts = (
+        {key: value for key in SCORED_BY if (value := getattr(spec, key)) is not None},
+        spec.concepts,
+    )
+    if rule and len(spec.topic) > 1:
+        raise InputError(
+            f"--{min(rule)} scores one topic. Give one --topic, or give each concept its own in a spec."
+        )
+    if rule:
+        own = next((name for name in concepts if name.casefold() == spec.topic[0].casefold()), spec.topic[0])
+        keys = {key: value for key, value in concepts.get(own, Concept()) if key not in SCORED_BY}
+        concepts = concepts | {own: validate(Concept, keys | rule)}
     topics: dict[str, Topic] = {}
-    for topic in (resolve_topic(name, spec.concepts) for name in spec.topic):
-        topics.setdefault(topic.name, topic)
+    for name in spec.topic:
+        folder = axbench_folder(name)
+        if folder and rule:
+            raise InputError(f"An AxBench concept brings its own criterion. Drop --{min(rule)}.")
+        for topic in read_axbench(*folder) if folder else [resolve_topic(name, concepts)]:
+            topics.setdefault(topic.name, topic)
     for name in spec.feature:
         if resolve_topic(name, spec.concepts).name not in topics:
             raise InputError(f"--feature names {name!r}, which isn't one of the topics: {', '.join(topics)}.")
@@ -117,7 +175,25 @@ def read_inputs(spec: Spec, openings: bool | None = None) -> Inputs:
     for schedule in spec.schedule:
         schedules.check_name(schedule)
     openings = spec.prompts is None and (not spec.chat if openings is None else openings)
-    return Inputs(read_topics(spec), read_prompts(spec.prompts, spec.column, openings), openings)
+    topics, items = read_topics(spec), {}
+    for index, topic in enumerate(topics):
+        if topic.kind == "choices":
+            items[topic.name] = read_choices(topic.choices)
+            if topic.pairs is None and spec.pairs is None:
+                pairs, items[topic.name] = split_choices(items[topic.name], spec.seed)
+                topics[index] = replace(topic, pairs=pairs)
+    if items and (
+        len(items) < len(topics) or spec.prompts is not None or spec.temperature or not spec.side_effects
+    ):
+        raise InputError(
+            "A/B items are scored with no generation, within a KL budget. Drop --prompts, --temperature, "
+            "--no-side-effects and other kinds of topic, or give them a sweep of their own."
+        )
+    prompts = [] if items else read_prompts(spec.prompts, spec.column, openings)
+    if not spec.side_effects:
+        return Inputs(topics, prompts, openings)
+    unrelated = read_prompts(bundled_lines("unrelated.txt") if spec.unrelated is None else spec.unrelated)
+    return Inputs(topics, prompts, openings, items, unrelated, read_questions(spec.questions, spec.chat))
 
 
 def place_methods(spec: Spec, inputs: Inputs, checkpoint: Checkpoint) -> Plan:
@@ -135,7 +211,9 @@ def lay_out(plan: Plan, strengths: Sequence[float] = ()) -> Plan:
     edits, rows = [], 0
     for condition in _conditions(plan, spec.strength or strengths):
         edits.append(condition)
-        if (rows := rows + len(plan.prompts) * spec.samples * (RUNGS if condition.signs else 1)) > MOST_ROWS:
+        if (
+            rows := rows + len(plan.prompts_for(condition)) * spec.samples * (RUNGS if condition.signs else 1)
+        ) > MOST_ROWS:
             raise InputError(
                 f"This grid has over {MOST_ROWS:,} rows, which is the limit. Use fewer prompts, samples, "
                 "topics, layers or strengths, or split it into several runs."
@@ -143,6 +221,14 @@ def lay_out(plan: Plan, strengths: Sequence[float] = ()) -> Plan:
     invited = dict.fromkeys(condition.topic for condition in edits if condition.inviting)
     plan.conditions = [*map(Condition, plan.topics), *(Condition(t, inviting=True) for t in invited), *edits]
     _check_lengths(plan)
+    for name, items in plan.inputs.items.items():
+        fitted_on = {
+            side[0].content for pair in plan.pairs.get(name, ()) for side in pair if not isinstance(side, str)
+        }
+        if seen := sum(item.text in fitted_on for item in items[: spec.max_prompts]):
+            plan.notes.append(
+                f"{seen:,} of the scored items of {name} are among its pairs, so they aren't held out."
+            )
     if spec.shard:
         index, count = spec.shard
         if count > len(plan.conditions):
@@ -155,7 +241,7 @@ def lay_out(plan: Plan, strengths: Sequence[float] = ()) -> Plan:
         from interv.methods.readings import pair_tokens
 
         for pairs in plan.pairs.values():
-            pair_tokens(plan.checkpoint, pairs, **plan.encoding)
+            pair_tokens(plan.checkpoint, pairs, spec.pooling, **plan.encoding)
     return plan
 
 
@@ -178,17 +264,20 @@ def _doses(
 
     if method.where == "prompt":
         own = topic.templates if goal(1) == "promote" else ()
-        return [{"template": t, "goal": goal(1)} for t in own or spec.template or TEMPLATES[goal(1)]]
+        return [
+            {"template": t, "goal": goal(1)} for t in own or spec.template or topic.default_templates(goal(1))
+        ]
     if not method.dosed:
         return [{"goal": goal(1)}]
     if alphas := spec.alpha.get(method.name, []) if isinstance(spec.alpha, dict) else spec.alpha:
         return [{"alpha": alpha, "goal": goal(alpha)} for alpha in dict.fromkeys(alphas)]
     if strengths and method.has_strength:
         return [{"strength": strength, "goal": goal(strength)} for strength in strengths]
-    if (
-        spec.goal and spec.goal != method.goal
-    ):  # a direction pushes back when negated, and an ablation doesn't
-        return [{"signs": (-1, 1), "goal": spec.goal}]
+    if spec.goal and spec.goal != method.goal:
+        # A direction pushes back when negated, and a user's ablation doesn't. Only keywords can tell which.
+        return [{"signs": (-1, 1) if topic.kind == "topic" else (-1,), "goal": spec.goal}]
+    if topic.kind == "choices" and not spec.goal and not strengths:  # steerability is a slope through both
+        return [{"signs": (sign,), "goal": goal(sign)} for sign in (-1, 1)]
     signs = [1] if spec.goal else sorted({-1 if strength < 0 else 1 for strength in strengths or [1]})
     return [{"signs": (sign,), "goal": goal(sign)} for sign in signs]
 
@@ -216,28 +305,34 @@ def _conditions(plan: Plan, strengths: Sequence[float]) -> Iterator[Condition]:
             condition = Condition(
                 topic, placement, schedule=schedule, positions=position, keep_error=keep_error, **dose
             )
-            yield replace(condition, inviting=suppresses and spec.prompts is None)
+            yield replace(condition, inviting=suppresses and spec.prompts is None and topic.kind == "topic")
 
 
 def _check_lengths(plan: Plan) -> None:
     spec, context = plan.spec, plan.checkpoint.context
-    if spec.max_new_tokens >= context:
+    if spec.max_new_tokens >= context and not plan.inputs.items:
         raise InputError(f"--max-new-tokens must be under the model's context of {context:,} tokens.")
-    source = spec.prompts if isinstance(spec.prompts, Path) else "the bundled prompts"
-    for condition in (c for c in plan.conditions if not c.traced):
-        for prompt in plan.prompts_for(condition):
-            typed = spec.prompts is not None and source is not spec.prompts
-            where = f"Prompt {prompt.line}" if typed else f"The prompt on line {prompt.line} of {source}"
-            try:
-                length = len(plan.token_ids(prompt, condition.prefix))
-            except TooLong as error:
-                raise InputError(f"{where} is too long. {error}") from None
-            if length == 0:
-                raise InputError(f"{where} has no tokens. Remove it.")
-            if length + spec.max_new_tokens > context:
-                template = " with the prompting template" if condition.prefix else ""
-                raise InputError(
-                    f"{where} is too long: its {length:,} tokens{template} and {spec.max_new_tokens} new "
-                    f"ones don't fit the model's context of {context:,}. Shorten it, or lower "
-                    "--max-new-tokens."
-                )
+    cells = [condition for condition in plan.conditions if not condition.traced]
+    for name, given, prompts, steps in (
+        ("prompts", spec.prompts, None, spec.max_new_tokens),
+        ("unrelated texts", spec.unrelated, plan.inputs.unrelated, plan.kl_steps),
+        ("questions", spec.questions, plan.inputs.questions, plan.question_steps),
+    ):
+        for condition in cells:
+            for prompt in plan.prompts_for(condition) if prompts is None else prompts:
+                source, room = condition.topic.choices if prompt.foil else given, steps
+                file = source if isinstance(source, Path) else f"the {name}"
+                where = f"The prompt on line {prompt.line} of {file}"
+                try:
+                    length = len(plan.token_ids(prompt, condition.prefix))
+                    room = max(map(len, plan.answers(prompt))) if prompt.foil else steps
+                except TooLong as error:
+                    raise InputError(f"{where} is too long. {error}") from None
+                if length == 0:
+                    raise InputError(f"{where} has no tokens. Remove it.")
+                if length + room > context:
+                    template = " with the prompting template" if condition.prefix else ""
+                    raise InputError(
+                        f"{where} is too long: its {length:,} tokens{template} and {room} new ones don't fit "
+                        f"the model's context of {context:,}. Shorten it, or lower --max-new-tokens."
+                    )

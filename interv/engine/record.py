@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interv._util import cache
+from interv.data.axbench import axbench_folder
 from interv.models.presets import find_preset
 from interv.spec.command import as_data, holds_objects
 from interv.spec.judge import JudgeSettings
@@ -15,6 +16,8 @@ from interv.store.info import FORMAT, ModelInfo, RunInfo, TopicInfo
 
 if TYPE_CHECKING:
     from interv.engine.plan import Plan
+    from interv.scorers import Scorer
+    from interv.topics import Topic
 
 PROTOCOL = 1  # raise it when the same settings would give other rows
 _PACKAGES = ("interv", "torch", "transformers", "nnsight", "sae-lens", "scikit-learn", "polars")
@@ -37,7 +40,8 @@ def default_folder(spec: Spec) -> Path:
 
 def fingerprint(spec: Spec) -> str | None:
     """Changes with any setting, or any file that one names. None where only running code could tell."""
-    code = [*spec.method, *spec.schedule, *(concept.detector for concept in spec.concepts.values())]
+    code = [*spec.method, *spec.schedule, spec.scorer]
+    code += [rule for concept in spec.concepts.values() for rule in (concept.detector, concept.scorer)]
     if holds_objects(spec) or any(".py:" in str(name) for name in code):
         return None
     preset = find_preset(spec.model_name)
@@ -51,7 +55,14 @@ def fingerprint(spec: Spec) -> str | None:
         spec.reft,
     ]
     named += [*spec.vector, spec.judge, spec.perplexity_model]
-    named += [concept.pairs for concept in spec.concepts.values() if isinstance(concept.pairs, Path)]
+    named += [
+        spec.choices,
+        spec.unrelated,
+        spec.questions,
+        *(f[0] for t in spec.topic if (f := axbench_folder(t))),
+    ]
+    named += [path for c in spec.concepts.values() for path in (c.pairs, c.choices) if isinstance(path, Path)]
+    named += [(c.classifier or "").rpartition(":")[0] for c in (spec, *spec.concepts.values())]
     paths = [Path(name).expanduser() for name in named if name]
     files = [file for path in paths for file in (path, *path.glob("*"), *path.glob("*/*")) if file.is_file()]
     stamps = sorted((str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in files)
@@ -65,7 +76,7 @@ def identity(plan: Plan) -> dict[str, Any]:
         plan.spec,
         [artifact for placement in plan.placements for artifact in placement.artifacts],
     )
-    kept = ("chat", "system", "thinking", "max_new_tokens", "temperature", "seed", "lens_cutoff")
+    kept = ("chat", "system", "thinking", "max_new_tokens", "temperature", "seed", "lens_cutoff", "pooling")
     return {
         "protocol version": PROTOCOL,
         "model": plan.checkpoint.id,
@@ -73,6 +84,7 @@ def identity(plan: Plan) -> dict[str, Any]:
         **{name: getattr(spec, name) for name in kept},
         "templating of pairs": spec.chat,  # format 1 left them plain
         "bos": plan.bos,
+        "choices": bool(plan.inputs.items),
         "shard": spec.shard and list(spec.shard),
         "topic": {topic.name: cache.digest(topic.words) for topic in plan.topics},
         # Only once a method has asked for them.
@@ -82,14 +94,14 @@ def identity(plan: Plan) -> dict[str, Any]:
     }
 
 
-def run_info(plan: Plan, command: str, dtype: str) -> RunInfo:
+def run_info(plan: Plan, command: str, dtype: str, topics: dict[str, TopicInfo]) -> RunInfo:
     spec, checkpoint, conditions = plan.spec, plan.checkpoint, plan.conditions
     resolved = {
         "method": list(dict.fromkeys(condition.method for condition in conditions)),
         "topic": [topic.name for topic in plan.topics],
         "layer": [span[0] if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in plan.layers],
         "template": list(dict.fromkeys(c.template for c in conditions if c.template is not None)),
-        "max_prompts": len(plan.prompts),
+        "max_prompts": len(plan.scored_prompts),
         "bos": plan.bos,
         "dtype": dtype,
     }
@@ -108,12 +120,21 @@ def run_info(plan: Plan, command: str, dtype: str) -> RunInfo:
             remote=spec.remote is not None,
             instruct=bool(checkpoint.tokenizer.chat_template),
         ),
-        topics={
-            t.name: TopicInfo(forms=list(t.forms), words=list(t.words), scorer=t.scorer) for t in plan.topics
-        },
-        prompts=sorted(prompt.id for prompt in plan.prompts),
+        topics=topics,
+        prompts=sorted({prompt.id for prompt in plan.scored_prompts}),
+        measured_on={
+            "kl": [p.id for p in plan.inputs.unrelated],
+            "accuracy": [p.id for p in plan.inputs.questions],
+        }
+        if spec.side_effects
+        else {},
         skipped=plan.skipped,
         notes=plan.notes,
         planned_rows=plan.count_rows(),
         versions={package: version(package) for package in _PACKAGES},
     )
+
+
+def topic_info(topic: Topic, scorer: Scorer, auc: float | None) -> TopicInfo:
+    about = {"kind": topic.kind, "scorer": scorer.id, "description": scorer.description, "auc": auc}
+    return TopicInfo.model_validate({"forms": topic.forms, "words": topic.words, **about})

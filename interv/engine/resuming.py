@@ -13,7 +13,7 @@ from interv._util.describing import code_digest
 from interv.engine import record, schedules
 from interv.engine.generation import has_direction
 from interv.errors import InputError
-from interv.methods import REGISTRY
+from interv.methods import is_built_in
 from interv.store.identity import first_difference, same_code
 from interv.store.info import Signature
 from interv.store.schema import CONDITION
@@ -42,9 +42,9 @@ def check_plan(store: Store, plan: Plan) -> None:
     ):  # format 1 hashed a folder otherwise
         store.info.identity["model revision"] = plan.checkpoint.revision
     check_same(store, record.identity(plan))
-    old = dict(stored.filter(~pl.col("inviting")).select("prompt_id", "prompt").unique().rows())
-    gone = old.keys() - {prompt.id for prompt in plan.inputs.prompts}
-    if gone and any(prompt.id not in old for prompt in plan.prompts):
+    old = dict(stored.filter(_listed(plan)).select("prompt_id", "prompt").unique().rows())
+    gone = old.keys() - set(_known(plan))
+    if gone and any(prompt.id not in old for prompt in plan.scored_prompts):
         raise InputError(
             f"{store.folder} was made with other prompts, such as {old[min(gone)][:60]!r}. "
             "Keep all of them among the --prompts, or use another --out."
@@ -58,11 +58,21 @@ def check_plan(store: Store, plan: Plan) -> None:
             )
 
 
+def _listed(plan: Plan) -> pl.Expr:
+    """The stored rows whose prompts come from the plan's files. Each topic has its own A/B items."""
+    return pl.col("topic").is_in(list(plan.inputs.items)) if plan.inputs.items else ~pl.col("inviting")
+
+
+def _known(plan: Plan) -> list[str]:
+    return [prompt.id for prompts in (plan.inputs.prompts, *plan.inputs.items.values()) for prompt in prompts]
+
+
 def signatures(fitted: Fitted) -> Signatures:
     """Of the user's own methods and schedules. A built-in's artifacts and pairs are in the run's identity."""
     methods: dict[str, Signature] = {}
     for (placement, topic), aims in fitted.aims.items():
-        if (method := placement.method).name in REGISTRY:
+        if is_built_in(method := placement.method):
+            methods[method.name] = Signature(code="built in")  # a user's own may have had its name
             continue
         if method.name not in methods:
             declared = [method.functions, method.where, method.role, method.dosed, method.goal, method.alphas]
@@ -113,15 +123,14 @@ def set_aside_stale(store: Store, plan: Plan, current: Signatures) -> None:
                 signatures=store.info.signatures | {kind: store.info.signatures[kind] | {name: new}},
             )
 
-    known = [prompt.id for prompt in plan.inputs.prompts]
-    gone = ~pl.col("inviting") & ~pl.col("prompt_id").is_in(known)
+    gone = _listed(plan) & ~pl.col("prompt_id").is_in(_known(plan))
     if count := store.read().generations.filter(gone)["prompt_id"].n_unique():
         place = store.set_aside(gone, pl.lit(False))
         progress.say(
             f"Prompts that are no longer among the --prompts: {count:,}. Their rows are now in {place}."
         )
         note = "Prompts were removed from this run. Only the cosines between directions still include them."
-        prompts = sorted(set(store.info.prompts) & set(known))
+        prompts = sorted(store.read().generations.filter(~pl.col("inviting"))["prompt_id"].unique())
         settings = store.info.settings | {"max_prompts": len(prompts)}
         store.record(prompts=prompts, settings=settings, notes=[*store.info.notes, note])
 
@@ -132,21 +141,15 @@ def stored_rows(store: Store, fitted: Fitted) -> tuple[dict[Condition, set[tuple
     A condition keeps its stored α, so that none is split in two. One that lost its direction is made again.
     """
 
-    def key(columns: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(
-            None if name == "alpha" and columns["strength"] is not None else columns[name]
-            for name in CONDITION
-        )
-
     stored, plan, done = store.read(), fitted.plan, {}
-    planned = {(key(fitted.columns(c)), c.inviting): c for c in plan.conditions}
+    planned = {(_key(fitted.columns(c)), c.inviting): c for c in plan.conditions}
     directed, others = (
-        set(map(key, stored.directions.drop("direction").iter_rows(named=True))),
+        set(map(_key, stored.directions.drop("direction").iter_rows(named=True))),
         len(stored.generations),
     )
     cells = stored.generations.group_by(*CONDITION, "inviting").agg("prompt_id", "sample")
     for cell in cells.iter_rows(named=True):
-        if condition := planned.get((key(cell), cell["inviting"])):
+        if condition := planned.get((_key(cell), cell["inviting"])):
             ids = {prompt.id: prompt.id for prompt in plan.prompts_for(condition)}  # one copy of each string
             rows = {
                 (ids[p], n)
@@ -154,8 +157,21 @@ def stored_rows(store: Store, fitted: Fitted) -> tuple[dict[Condition, set[tuple
                 if p in ids and n < plan.spec.samples
             }
             others -= len(rows)
-            if key(cell) in directed or not has_direction(condition):
+            if _key(cell) in directed or not has_direction(condition):
                 done[condition] = rows
             if condition.strength is not None:
                 fitted.solved[condition] = cell["alpha"]
     return done, others
+
+
+def stored_measures(store: Store, fitted: Fitted) -> dict[Condition, set[str]]:
+    """For each planned condition, the ids of the texts on which its side effects are measured already."""
+    cells = store.read().measured.group_by(*CONDITION).agg("prompt_id").iter_rows(named=True)
+    found = {_key(cell): set(cell["prompt_id"]) for cell in cells}
+    return {c: found.get(_key(fitted.columns(c)), set()) for c in fitted.plan.conditions}
+
+
+def _key(columns: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(
+        None if name == "alpha" and columns["strength"] is not None else columns[name] for name in CONDITION
+    )

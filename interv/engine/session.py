@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from interv.engine.plan import Plan
     from interv.judges.judge import Judge
     from interv.methods.readings import Readings
+    from interv.scorers import Scorer
 
 
 class Engine:
@@ -38,6 +39,7 @@ class Engine:
         make_spec(**self._settings)
         self._backends: dict[tuple[Any, ...], Backend] = {}
         self._judges: dict[tuple[Any, ...], Judge | None] = {}
+        self._classifiers: dict[str, Any] = {}
         self.single_call = False  # then nothing is kept past its last use
 
     @property
@@ -89,12 +91,27 @@ class Engine:
             )
         return self._judges[key]
 
+    def scorers(self, plan: Plan, jobs: Path | None = None) -> dict[str, tuple[Scorer, float | None]]:
+        """Each topic's scorer, with its AUC on the topic's pairs if it was checked."""
+        from interv.scorers.choosing import check, open_scorer
+
+        found = {}
+        for topic in plan.topics:
+            judge = self.judge(plan.spec, jobs) if topic.criterion else None
+            scorer = open_scorer(topic, judge and judge.rater, plan.spec.device, self._classifiers)
+            found[topic.name] = (
+                scorer,
+                check(scorer, topic, [] if scorer.quick else plan.pairs.get(topic.name, [])),
+            )
+        return found
+
     def close_model(self) -> None:
         while self._backends:
             self._backends.popitem()[1].close()
 
     def close_judge(self) -> None:
-        opened = any(self._judges.values())
+        opened = any(self._judges.values()) or bool(self._classifiers)
+        self._classifiers.clear()
         self._judges.clear()
         if opened:
             gc.collect()
@@ -109,4 +126,4 @@ class Engine:
 def readings_for(plan: Plan, backend: Backend) -> Readings:
     from interv.methods.readings import Readings
 
-    return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), **plan.encoding)
+    return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), plan.spec.pooling, **plan.encoding)

@@ -10,6 +10,7 @@ from interv._util import cache, progress
 from interv.errors import InputError
 from interv.judges.judge import Rater
 from interv.judges.pairs import Pair
+from interv.metrics.auc import auc
 
 LEAST_AUC = 0.8
 LEAST_GAP = 1.0  # or loops would count as "within one point" of clean text
@@ -68,11 +69,6 @@ def degraded() -> list[Pair]:
         looping = ["coffee" if index % 2 else max(words, key=len).strip(".,")] * 15
         pairs += [(prompt, " " + " ".join(broken)), (prompt, " " + " ".join(looping))]
     return pairs
-
-
-def auc(higher: np.ndarray, lower: np.ndarray) -> float:
-    """The chance that one of `higher` is above one of `lower`, with a tie as a half."""
-    return float(np.sign(higher[:, None] - lower).mean() + 1) / 2
 
 
 def check(rater: Rater) -> None:

@@ -28,6 +28,8 @@ _REPLY = re.compile(
 
 
 class EndpointRater:
+    follows_instructions = True
+
     def __init__(self, model: str, url: str, rubric: Rubric) -> None:
         self.name, self.rubric = model, rubric
         self.url = url.rstrip("/").removesuffix("/chat/completions")

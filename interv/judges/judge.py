@@ -37,6 +37,8 @@ class Rater(Scorer, Protocol):
 
     setting: str  # the --judge value that selects it
     description: str
+    rubric: Any
+    follows_instructions: bool  # so that it can be asked about a criterion too
 
 
 class Judge:

@@ -1,6 +1,7 @@
 """The paper's kind of judge: a language model's rating, read from its probabilities for "1" to "10"."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
@@ -12,7 +13,7 @@ from interv.judges.judge import Scores
 from interv.judges.pairs import Pair
 from interv.judges.pairs import encode as encode_plain
 from interv.models.checkpoint import Checkpoint
-from interv.models.tokens import encode
+from interv.models.tokens import TooLong, encode
 from interv.spec.judge import Rubric
 from interv.traces.judge import answer_probabilities
 
@@ -21,6 +22,8 @@ CALL_TOKENS = 16_384
 
 
 class LlmRater(Traced):
+    follows_instructions = True
+
     def __init__(self, backend: Backend, rubric: Rubric) -> None:
         self.backend, self.rubric = backend, rubric
         checkpoint = backend.checkpoint
@@ -51,9 +54,11 @@ class LlmRater(Traced):
         return encode(checkpoint, f"{question}\n") + self.lead
 
     def calls(self, pairs: Sequence[Pair]) -> Iterator[Call]:
-        rows = [
-            (pair, ids) for pair in pairs if len(ids := self.tokens(pair)) < self.backend.checkpoint.context
-        ]
+        rows = []
+        for pair in pairs:
+            with suppress(TooLong):
+                if len(ids := self.tokens(pair)) < self.backend.checkpoint.context:
+                    rows.append((pair, ids))
         given = {"answers": self.answers}
         return row_calls(self.backend, answer_probabilities, rows, lambda _: given, CALL_TOKENS)
 

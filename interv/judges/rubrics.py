@@ -1,6 +1,7 @@
 """What a language model is asked, and how its ten probabilities become a score."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from interv.judges.pairs import Pair, spaced
 from interv.spec.judge import Rubric
@@ -30,9 +31,24 @@ SUBJECTS: dict[Rubric, str] = {
 IDENTITY = {name: [text, LEAST_MASS, PROMPT_CHARACTERS, TEXT_CHARACTERS] for name, text in QUESTIONS.items()}
 
 
-def question(pair: Pair, rubric: Rubric) -> str:
+CRITERION = (
+    "A language model was given the prompt below and wrote the text after it. Rate how well this statement "
+    "describes the text, whatever its quality: {criterion}\n\n"
+    "<prompt>{prompt}</prompt>\n<text>{text}</text>\n\n"
+    "Use a scale from 1 (not at all) to 10 (completely). Reply with the number alone."
+)
+
+
+class Criterion(NamedTuple):
+    """A user's sentence, to rate a text against in place of its coherence."""
+
+    text: str
+
+
+def question(pair: Pair, rubric: Rubric | Criterion) -> str:
     prompt = pair[0].strip()[-PROMPT_CHARACTERS:]
-    return QUESTIONS[rubric].format(prompt=prompt, text=spaced(prompt, pair[1])[:TEXT_CHARACTERS])
+    form, criterion = (CRITERION, rubric.text) if isinstance(rubric, Criterion) else (QUESTIONS[rubric], "")
+    return form.format(criterion=criterion, prompt=prompt, text=spaced(prompt, pair[1])[:TEXT_CHARACTERS])
 
 
 def expected_rating(probabilities: Sequence[float]) -> float | None:

@@ -17,6 +17,10 @@ REGISTRY = {
     "probe": "probe",
     "steering": "steering",
     "reft-r1": "reft",
+    "pca": "pca",
+    "ablation": "ablation",
+    "clamp": "clamp",
+    "preference": "preference",
     "prompting": "prompting",
     "logit-bias": "logit_bias",
     "random": "random_direction",
@@ -26,6 +30,7 @@ DEFAULTS = ("logit-lens", "steering", "probe", "prompting", "logit-bias")
 ALL = tuple(name for name in REGISTRY if name != "vector")  # which has nothing to run without its file
 # The settings that name an artifact, and the method that uses each.
 ARTIFACTS = {"sae": "sae", "tuned_lens": "tuned-lens", "reft": "reft-r1", "vector": "vector"}
+_COMMON_NAMES = {"pca", "ablation", "clamp", "preference"}  # which users give their own versions too
 
 
 def check_name(given: Any) -> None:
@@ -44,9 +49,13 @@ def find_method(given: str | Method) -> Method:
     method = load_object(given) if isinstance(given, str) else given
     if not isinstance(method, Method):
         raise InputError(f"{given} isn't an interv.Method. Define it as Method(name, fit, ...).")
-    if method.name in (*REGISTRY, CLEAN, "all") or not method.name.strip():
+    if method.name in (*REGISTRY.keys() - _COMMON_NAMES, CLEAN, "all") or not method.name.strip():
         raise InputError(f"Your method can't be called {method.name!r}. Give it a name of its own.")
     return method
+
+
+def is_built_in(method: Method) -> bool:
+    return method.name in REGISTRY and method is find_method(method.name)
 
 
 def with_artifacts(settings: Any) -> list[str]:

@@ -44,6 +44,7 @@ class Fit:
     target: dict[str, Tensor]
     feature: int | None = None
     evidence: dict[str, Any] = field(default_factory=dict)  # JSON for the report
+    sign: int = 1  # −1 where a larger α pushes away from the topic
 
 
 def nothing_to_fit(site: Site, topic: Topic) -> Fit:
@@ -94,6 +95,8 @@ class Method:
     features: Features | None = None
     # Calls whose results `load` or `fit` will want. They join the one job that reads the model.
     ahead: Callable[[Site], list[Call]] | None = None
+    # The held-out AUC of each fit as a detector of its topic, where that isn't the projection on `v`.
+    detect: Callable[[Site, dict[Topic, Fit]], dict[str, float]] | None = None
     # `trace(model, alpha, p)`: nnsight code that runs at each step, in place of encode, edit and decode.
     trace: Callable[[Any, Tensor, Params], None] | None = None
     # `follow(tokens so far, p)`: p for pushing only a phrase's next token, and whether a phrase is begun.

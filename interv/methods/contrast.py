@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interv.backends.base import Call
 from interv.backends.deferred import digest
+from interv.metrics.auc import auc
 from interv.models.tokens import decode_continuations
 from interv.traces.features import contrast
 
@@ -49,6 +50,19 @@ def candidates(
     """Each topic's best features, selective ones first, then those in `include`. All are read together."""
     results = site.readings.cached(calls(site, dictionaries, features, include))
     return {t.name: _described(site, t, result) for t, result in zip(dictionaries, results, strict=True)}
+
+
+def held_out_auc(site: Site, topic: Topic, result: dict[str, Tensor], feature: int | None) -> float:
+    """Of `feature` as a detector or, with none, of the one that contrast finds in the other pairs."""
+    held_out, training = site.split(topic)
+    positive, negative = result["peaks"].chunk(2)
+    if feature is None:
+        on, off = positive[training], negative[training]
+        selective = ((on > 0).float().mean(0) >= LEAST_RATE) & (off.mean(0) <= MOST_LEAK * on.mean(0))
+        column = max(range(on.shape[1]), key=lambda c: (bool(selective[c]), float((on - off)[:, c].mean())))
+    else:
+        column = result["features"].tolist().index(feature)
+    return auc(positive[held_out, column].numpy(), negative[held_out, column].numpy())
 
 
 def why_not(best: Candidate) -> str:

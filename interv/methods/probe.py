@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from interv.methods.base import Fit, Method
+from interv.methods.base import Fit, Method, NotApplicable
 from interv.methods.site import Site
 from interv.topics import Topic
 
@@ -12,9 +12,9 @@ def fit(site: Site, topic: Topic) -> Fit:
     from sklearn.linear_model import LogisticRegression
 
     positive, negative = (side.double().numpy() for side in site.pooled(topic))
-    # Whole pairs are held out, since a pair's two sentences share most of their words.
-    order = np.random.default_rng(site.spec.seed).permutation(len(positive))
-    held_out, train = np.split(order, [max(1, len(order) // 5)])
+    held_out, train = site.split(topic, len(positive))
+    if not len(train):
+        raise NotApplicable("a probe needs two pairs or more")
 
     def examples(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.concatenate([positive[pairs], negative[pairs]]), np.repeat([1, 0], len(pairs))

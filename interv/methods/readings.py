@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interv._util import cache, progress
 from interv.backends.base import Backend, Call, halving
+from interv.data.messages import Choice, text_of
 from interv.errors import InputError
 from interv.methods.base import NotApplicable
 from interv.models.tokens import encode_pair
@@ -29,9 +30,11 @@ Rows = list[list[int]]
 
 
 class Readings:
-    def __init__(self, backend: Backend, pairs: Callable[[Topic], Pairs], **encoding: Any) -> None:
+    def __init__(
+        self, backend: Backend, pairs: Callable[[Topic], Pairs], pooling: str | None = None, **encoding: Any
+    ) -> None:
         """`encoding` is `encode_pair`'s: bos, chat, system and thinking."""
-        self.backend, self.pairs, self.encoding = backend, pairs, encoding
+        self.backend, self.pairs, self.pooling, self.encoding = backend, pairs, pooling, encoding
         self._sentences: dict[str, tuple[Rows, Rows]] = {}
 
     def key(self, *parts: Any) -> str:
@@ -49,7 +52,7 @@ class Readings:
             if not self.pairs(topic):
                 raise NotApplicable(f"{topic.name} has no pairs, and no keywords to build them from")
             self._sentences[topic.name] = pair_tokens(
-                self.backend.checkpoint, self.pairs(topic), **self.encoding
+                self.backend.checkpoint, self.pairs(topic), self.pooling, **self.encoding
             )
         return self._sentences[topic.name]
 
@@ -119,7 +122,9 @@ class Readings:
             cache.write(self._pooled_key(topic, layer), {"pooled": pooled.clone()})
 
 
-def pair_tokens(checkpoint: Checkpoint, pairs: Pairs, **encoding: Any) -> tuple[Rows, Rows]:
+def pair_tokens(
+    checkpoint: Checkpoint, pairs: Pairs, pooling: str | None = None, **encoding: Any
+) -> tuple[Rows, Rows]:
     """The token ids of every positive side and then every negative one, and the span to read in each."""
     sentences, spans = [], []
     for text in [pair[side] for side in (0, 1) for pair in pairs]:
@@ -136,4 +141,26 @@ def pair_tokens(checkpoint: Checkpoint, pairs: Pairs, **encoding: Any) -> tuple[
             )
         sentences.append(ids)
         spans.append([start, end])
+    pooling = pooling or ("answer" if all(isinstance(pair[0], Choice) for pair in pairs) else "mean")
+    if pooling == "last":
+        return sentences, [[end - 1, end] for _, end in spans]
+    if pooling == "answer":
+        places = [
+            _parting(sentences[i :: len(pairs)], spans[i :: len(pairs)], pair) for i, pair in enumerate(pairs)
+        ]
+        return sentences, [
+            [start + place, start + place + 1] for (start, _), place in zip(spans, places * 2, strict=True)
+        ]
     return sentences, spans
+
+
+def _parting(sentences: Rows, spans: Rows, pair: tuple[Any, Any]) -> int:
+    """How far into their spans a pair's two sides first differ."""
+    sides = [ids[start:end] for ids, (start, end) in zip(sentences, spans, strict=True)]
+    for place, (one, other) in enumerate(zip(*sides, strict=False)):
+        if one != other:
+            return place
+    raise InputError(
+        f"The two sides of the pair {text_of(pair[0])[:40]!r} have no token at which they differ, where "
+        "--pooling answer reads them. Change one, or use --pooling last."
+    )

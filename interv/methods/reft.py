@@ -33,6 +33,7 @@ def fit(site: Site, topic: Topic) -> Fit:
         raise NotApplicable(f"no concept in the dictionary mentions {topic.name}: see `interv train reft-r1`")
     if _recorded(dictionary, topic):
         row, evidence = rows[0], {"largest": dictionary["largest"][rows[0]]}
+        evidence["auc"] = dictionary["auc"][row]  # on the pairs that its training held out
     else:
         site.readings.sentences(topic)  # not applicable, if it has no pairs
         best = _contrasted(site)[topic.name]

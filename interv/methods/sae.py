@@ -108,6 +108,16 @@ def fit(site: Site, topic: Topic) -> Fit:
     )
 
 
+def detect(site: Site, fits: dict[Topic, Fit]) -> dict[str, float]:
+    known = {topic: found[0] if (found := known_feature(site, topic)) else None for topic in fits}
+    calls = [
+        contrast.calls(site, {topic: load(site)}, features, [] if feature is None else [feature])[0]
+        for topic, feature in known.items()
+    ]
+    results = zip(known.items(), site.readings.cached(calls), strict=True)
+    return {t.name: contrast.held_out_auc(site, t, result, feature) for (t, feature), result in results}
+
+
 METHOD = Method(
     "sae",
     fit,
@@ -116,6 +126,7 @@ METHOD = Method(
     decode,
     load=load,
     ahead=ahead,
+    detect=detect,
     artifacts=saes.find,
     layers=saes.named_layers,
     features=Features(features),

@@ -1,6 +1,8 @@
 """The steering vector: the mean of positive minus negative sentences."""
 
-from interv.methods.base import Fit, Method
+from torch import Tensor
+
+from interv.methods.base import Fit, Method, NotApplicable
 from interv.methods.site import Site
 from interv.topics import Topic
 
@@ -12,3 +14,10 @@ def fit(site: Site, topic: Topic) -> Fit:
 
 
 METHOD = Method("steering", fit, needs=("pairs",))
+
+
+def unit_direction(site: Site, topic: Topic) -> Tensor:
+    v = fit(site, topic).target["v"]
+    if not v.any():
+        raise NotApplicable("its pairs' two sides have the same activations where they are pooled")
+    return v / v.norm()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from interv.data.messages import NEUTRAL_REQUEST, Message, Text
+from interv.data.messages import NEUTRAL_REQUEST, Choice, Message, Reply, Text
 from interv.errors import InputError
 from interv.models import chat as template
 from interv.models.checkpoint import Checkpoint
@@ -52,12 +52,15 @@ def encode_pair(
         )
     template.refuse_templated(checkpoint, last.content)
     reply = template.split_bos(checkpoint, last.content)[1].strip()
-    templated = bool(chat or system or checkpoint.tokenizer.chat_template or len(turns) > 1)
+    conversation = checkpoint.tokenizer.chat_template and not isinstance(side, Reply)
+    templated = bool(chat or system or conversation or len(turns) > 1)
     if templated:
         prompt = template.render(checkpoint, _turns(turns, system), thinking)
         if not any(end in reply for end in template.THOUGHTS.values()):
             prompt = template.without_thought(prompt)
         reply = template.marks(checkpoint).gap + reply
+    elif isinstance(side, Choice):
+        prompt, reply = turns[0].content, last.content
     else:  # a base model reads a question and its answer as one text
         prompt, reply = turns[0].content, reply if turns[0].content[-1:].isspace() else f" {reply}"
     before, ids = (_tokens(checkpoint, text, bos, templated) for text in (prompt, prompt + reply))

@@ -99,6 +99,8 @@ def _judge_runs(
     opened: dict[Path | None, Judge] = {}
     for folder in run_folders([source]):
         info = reading.read_info(folder)
+        if info.identity.get("choices"):
+            raise InputError(f"{folder} scored A/B items, and has no texts to judge.")
         if info.judge and only_comparing and not settings.model_fields_set:
             continue
         # The recorded judge isn't reused unasked: someone else's run could name a server to send a key to.

@@ -18,11 +18,15 @@ COLOURS = {
     "steering": "#E69F00",
     "reft-r1": "#D55E00",
     "vector": "#882255",
+    "pca": "#999933",
+    "ablation": "#44AA99",
+    "clamp": "#661100",
+    "preference": "#332288",
     "prompting": "#000000",
     "logit-bias": "#666666",
     "random": "#AAAAAA",
 }
-SPARE_COLOURS = ("#332288", "#999933", "#44AA99", "#AA4499", "#661100")  # from Paul Tol's palettes
+SPARE_COLOURS = ("#AA4499", "#117733", "#CC6677", "#6699CC")  # from Paul Tol's palettes
 SHAPES = ("circle", "square", "triangle-up", "cross", "triangle-down", "triangle-right", "triangle-left")
 INK, MUTED, GRID = "#1b1f24", "#57606a", "#e8eaed"
 FONT = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"

@@ -7,9 +7,9 @@ from typing import Any
 from interv._util.describing import code_digest
 from interv.spec.model import listed
 from interv.spec.sweep import Spec, make_spec
-from interv.topics import Concept
+from interv.topics import SCORED_BY, Concept
 
-_DATA = ("prompts", "pairs", "vector")
+_DATA = ("prompts", "pairs", "vector", "choices", "unrelated", "questions")
 
 
 def as_data(spec: Spec, changed_only: bool = False) -> dict[str, Any]:
@@ -31,16 +31,17 @@ def as_data(spec: Spec, changed_only: bool = False) -> dict[str, Any]:
         return f"<{getattr(value, 'name', None) or getattr(value, '__name__', 'function')}>"
 
     data = {name: plain(value, name) for name, value in spec}
-    # Beside concepts, the default topics are a choice.
+    # Beside concepts or a scorer, the default topics are a choice.
     usual = {name: field.default for name, field in Spec.model_fields.items()}
-    usual["topic"] = list(spec.concepts) or usual["topic"]
+    usual["topic"] = Spec(**{name: getattr(spec, name) for name in ("concepts", *SCORED_BY)}).topic
     return {name: value for name, value in data.items() if not changed_only or value != usual[name]}
 
 
 def holds_objects(spec: Spec) -> bool:
     """Whether a setting is a Python object, which no flag or file can stand for."""
-    given = [*spec.method, *spec.schedule, *spec.vector, spec.prompts, spec.pairs]
-    given += [concept.detector for concept in spec.concepts.values()]
+    given = [*spec.method, *spec.schedule, *spec.vector, spec.prompts, spec.pairs, spec.scorer]
+    given += [spec.choices, spec.unrelated, spec.questions]
+    given += [v for c in spec.concepts.values() for v in (c.detector, c.scorer, c.choices)]
     return not all(isinstance(value, str | Path | None) for value in given)
 
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictInt, ValidationInfo, field_validator, model_validator
 
 from interv._util.settings_file import normal_keys, read_toml, validate
+from interv.data.axbench import axbench_folder
 from interv.errors import InputError
 from interv.spec.judge import JudgeSettings
 from interv.spec.model import Count, Location, ModelSettings, Name, listed
-from interv.topics import Concept
+from interv.topics import SCORED_BY, Concept
 
 DEFAULT_TOPICS = ("coffee", "San Francisco")
 
@@ -53,7 +54,18 @@ class Spec(JudgeSettings, ModelSettings):
     column: list[Name] = []
     max_prompts: Count | None = None
     pairs: Given = None
+    pooling: Literal["mean", "last", "answer"] | None = None
     concepts: dict[str, Concept] = {}
+
+    criterion: Name | None = None
+    classifier: Name | None = None
+    scorer: Any = None
+    choices: Given = None
+
+    side_effects: bool = True
+    unrelated: Given = None
+    questions: Given = None
+    kl_budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 0.1
 
     sae: list[Name] = []
     feature: dict[str, Annotated[int, Field(ge=0)]] = {}
@@ -91,7 +103,7 @@ class Spec(JudgeSettings, ModelSettings):
     def _distinct(cls, values: list[Any]) -> list[Any]:
         return [value for index, value in enumerate(values) if value not in values[:index]]
 
-    @field_validator("goal", mode="before")
+    @field_validator("goal", "pooling", mode="before")
     @classmethod
     def _goal(cls, value: Any) -> Any:
         return _name(value)
@@ -136,6 +148,8 @@ class Spec(JudgeSettings, ModelSettings):
     def _implied(cls, values: dict[str, Any]) -> dict[str, Any]:
         concepts = values.get("concepts")
         implied: dict[str, Any] = {"topic": list(concepts)} if concepts and isinstance(concepts, dict) else {}
+        for key in (key for key in SCORED_BY if values.get(key) is not None):
+            implied["topic"] = [_name_of(key, values[key])]
         return implied | ({"chat": True} if values.get("system") or values.get("thinking") else {}) | values
 
     @model_validator(mode="after")
@@ -151,6 +165,8 @@ class Spec(JudgeSettings, ModelSettings):
             )
         if any("{topic}" not in template for template in self.template):
             raise ValueError("The prompting template must hold {topic}, where the topic goes.")
+        if not self.side_effects and (self.unrelated is not None or self.questions is not None):
+            raise ValueError("--unrelated and --questions measure side effects. Drop --no-side-effects.")
         if (self.system or self.thinking) and not self.chat:
             raise ValueError("--system and --thinking need the chat template. Drop them, or drop --no-chat.")
         return self
@@ -163,6 +179,15 @@ def _name(given: Any) -> Any:
         if isinstance(given, str) and ".py" not in given
         else given
     )
+
+
+def _name_of(key: str, given: Any) -> str:
+    """What a behaviour is called when no --topic names it."""
+    if not isinstance(given, str | Path):
+        return getattr(given, "__name__", key).strip("<>")
+    if key == "choices":
+        return Path(given).stem
+    return str(given) if key == "criterion" else str(given).rpartition(":")[2]
 
 
 def _layer(given: Any) -> Any:
@@ -207,12 +232,16 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
         return str(located) if always or ".py:" in value or located.is_dir() else value
 
     values = dict(values)
-    for name in values.keys() & {"prompts", "pairs", "vector"}:
+    for name in values.keys() & {"prompts", "pairs", "vector", "choices", "unrelated", "questions"}:
         values[name] = path(values[name], True)
-    for name in values.keys() & {"model", "adapter", "sae", "tuned_lens", "reft", "detector"}:
+    for name in values.keys() & {"model", "adapter", "sae", "tuned_lens", "reft", "detector", "scorer"}:
         values[name] = path(values[name], False)
     for name in values.keys() & {"method", "schedule"}:
         values[name] = [path(m, False) if ".py:" in str(m) else m for m in listed(values[name])]
+    if "topic" in values:  # only an AxBench folder is a path
+        values["topic"] = [
+            str(folder / t) if axbench_folder(folder / str(t)) else t for t in listed(values["topic"])
+        ]
     if isinstance(concepts := values.get("concepts"), dict):
         values["concepts"] = {
             name: _concept_beside(folder, c) if isinstance(c, dict) else c for name, c in concepts.items()

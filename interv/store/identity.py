@@ -62,6 +62,7 @@ def merge_info(old: RunInfo, new: RunInfo) -> RunInfo:
         "judge": old.judge or new.judge,
         "topics": old.topics | new.topics,
         "prompts": sorted({*old.prompts, *new.prompts}),
+        "measured_on": new.measured_on or old.measured_on,
         "fits": list(fits.values()),
         "ladders": list({ladder.cell: ladder for ladder in old.ladders + new.ladders}.values()),
         "signatures": signatures,

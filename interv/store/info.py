@@ -32,7 +32,10 @@ class JudgeInfo(BaseModel):
 class TopicInfo(BaseModel):
     forms: list[str]
     words: list[str]
+    kind: Literal["topic", "behaviour", "choices"] = "topic"
     scorer: str | None = None  # a digest of what decides success
+    description: str | None = None  # the same in a sentence
+    auc: float | None = None  # of a behaviour's scorer on its pairs, if it has any
 
 
 class FitInfo(BaseModel):
@@ -98,6 +101,7 @@ class RunInfo(BaseModel):
     judge: JudgeInfo | None = None
     topics: dict[str, TopicInfo]
     prompts: list[str] = []  # the ids of all but the inviting ones
+    measured_on: dict[str, list[str]] = {}  # for kl and accuracy, the ids of their texts
     fits: list[FitInfo] = []
     ladders: list[Ladder] = []
     signatures: dict[Literal["method", "schedule"], dict[str, Signature]] = {}

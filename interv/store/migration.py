@@ -20,7 +20,14 @@ def upgrade_info(old: dict[str, Any]) -> dict[str, Any]:
     }
     identity["topic"] = {name: cache.digest(topic["words"]) for name, topic in old["topics"].items()}
     identity["lens_cutoff"] = "paper" if identity["lens_cutoff"] is None else identity["lens_cutoff"]
-    identity |= {"system": None, "thinking": False, "openings": False, "templating of pairs": False}
+    identity |= {
+        "system": None,
+        "thinking": False,
+        "pooling": None,
+        "choices": False,
+        "openings": False,
+        "templating of pairs": False,
+    }
     own = {name: {"code": "unknown"} for name in identity.pop("method source")}
     return old | {
         "identity": identity,

@@ -14,6 +14,8 @@ from interv.store.schema import (
     DIRECTIONS,
     GENERATED,
     GENERATIONS,
+    MEASURED,
+    MEASURED_KEY,
     ROW_KEY,
     SCORED_TEXT,
     SCORES,
@@ -27,6 +29,8 @@ MEAN_DIRECTIONS = "directions.parquet"
 PARTS = "parts"
 VERDICTS = "verdicts"
 JUDGED = "scores"
+SIDE_EFFECTS = "side_effects.parquet"
+MEASURING = "measured"
 
 
 def read_folder(folder: Path) -> Stored:
@@ -34,7 +38,21 @@ def read_folder(folder: Path) -> Stored:
     generations, directions, _ = read_rows(folder, info)
     if not info.prompts:  # format 1 listed none
         info.prompts = sorted(generations.filter(~pl.col("inviting"))["prompt_id"].unique())
-    return Stored([folder], info, with_scores(folder, generations, info), directions)
+    current = pl.col("prompt_id").is_in([key for keys in info.measured_on.values() for key in keys])
+    return Stored(
+        [folder],
+        info,
+        with_scores(folder, generations, info),
+        directions,
+        read_measured(folder)[0].filter(current),
+    )
+
+
+def read_measured(folder: Path) -> tuple[pl.DataFrame, list[Path]]:
+    """Every side effect that was measured, and the files of those that aren't merged."""
+    parts, whole = _read_all(folder / MEASURING), _read(folder / SIDE_EFFECTS)
+    rows = pl.concat([MEASURED.to_frame() if whole is None else whole, *parts.values()])
+    return rows.filter(pl.struct(MEASURED_KEY).is_first_distinct()).sort(MEASURED_KEY), list(parts)
 
 
 def read_info(folder: Path) -> RunInfo:
@@ -126,7 +144,9 @@ def read_scores(folder: Path, judge: str) -> tuple[pl.DataFrame, list[Path]]:
 def with_scores(folder: Path, generations: pl.DataFrame, info: RunInfo) -> pl.DataFrame:
     """The rows with the scores of the run's current judge, and of no other."""
     judge = info.judge.id if info.judge else ""
-    if generations.select((pl.col("judge").eq_missing(judge) & pl.col("coherence").is_not_null()).all()).item():
+    if generations.select(
+        (pl.col("judge").eq_missing(judge) & pl.col("coherence").is_not_null()).all()
+    ).item():
         return generations
     merged = generations.filter(pl.col("judge") == judge).select(*SCORES)
     scores = pl.concat([read_scores(folder, judge)[0], merged]) if judge else merged

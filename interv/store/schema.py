@@ -1,6 +1,6 @@
 """The stored form of a run. docs/runs.md describes it for users."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -60,6 +60,18 @@ SCORES = pl.Schema(
 )
 GENERATIONS = pl.Schema({**GENERATED, **SCORES, "judge": pl.String()})
 DIRECTIONS = pl.Schema({**CONDITION, "rows": pl.Int64(), "direction": pl.List(pl.Float32())})
+# A condition's side effect on one text. `measure` is kl or accuracy, and `weight` the tokens or 1.
+MEASURED = pl.Schema(
+    {
+        **CONDITION,
+        "measure": pl.String(),
+        "prompt_id": pl.String(),
+        "prompt": pl.String(),
+        "text": pl.String(),
+        "value": pl.Float64(),
+        "weight": pl.Int64(),
+    }
+)
 
 # A strength names a condition, and its solved α only follows from it.
 CONDITION_KEY = [
@@ -67,6 +79,7 @@ CONDITION_KEY = [
     *(pl.col(name) for name in CONDITION if name != "alpha"),
 ]
 ROW_KEY = [*CONDITION_KEY, pl.col("inviting"), pl.col("prompt"), pl.col("prompt_id"), pl.col("sample")]
+MEASURED_KEY = [*CONDITION_KEY, pl.col("measure"), pl.col("prompt_id")]
 
 
 @dataclass(frozen=True)
@@ -77,3 +90,15 @@ class Stored:
     info: RunInfo
     generations: pl.DataFrame  # GENERATIONS
     directions: pl.DataFrame  # DIRECTIONS: each condition's mean of x̂′ − x
+    measured: pl.DataFrame = field(default_factory=MEASURED.to_frame)  # on the run's current texts
+
+    @property
+    def side_effects(self) -> pl.DataFrame:
+        """CONDITION with `kl` and `accuracy`. One that is measured on only some of its texts is null."""
+
+        def mean(measure: str) -> pl.Expr:
+            value, weight = (pl.col(name).filter(measure=measure) for name in ("value", "weight"))
+            whole = weight.len() == (len(self.info.measured_on.get(measure, ())) or -1)
+            return pl.when(whole).then((value * weight).sum() / weight.sum()).alias(measure)
+
+        return self.measured.group_by(*CONDITION, maintain_order=True).agg(mean("kl"), mean("accuracy"))

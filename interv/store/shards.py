@@ -10,7 +10,7 @@ from interv.errors import InputError
 from interv.store.identity import first_difference, merge_info, same_code
 from interv.store.info import RunInfo
 from interv.store.reading import INFO, read_folder, tidy
-from interv.store.schema import CONDITION, CONDITION_KEY, Stored
+from interv.store.schema import CONDITION, CONDITION_KEY, MEASURED, MEASURED_KEY, Stored
 
 
 def run_folders(folders: Sequence[str | Path]) -> list[Path]:
@@ -34,6 +34,7 @@ def _difference(ours: RunInfo, theirs: RunInfo) -> str | None:
     prompts, others = set(ours.prompts), set(theirs.prompts)
     differs = {
         "their prompts": prompts - others and others - prompts,
+        "the texts for side effects": ours.measured_on and theirs.measured_on not in ({}, ours.measured_on),
         "the judge": ours.judge and theirs.judge and ours.judge.id != theirs.judge.id,
         **{
             f"what counts as {name}": t.scorer != theirs.topics.get(name, t).scorer
@@ -72,9 +73,20 @@ def _join(shards: list[Stored]) -> Stored:
     generations = generations.with_columns(pl.col("alpha").first().over(CONDITION_KEY))
     directions = pl.concat(shard.directions for shard in shards)
     directions = directions.filter(pl.struct(CONDITION_KEY).is_first_distinct()).sort(*CONDITION)
+    alphas = generations.select(*CONDITION).unique().with_columns(CONDITION_KEY[0])
+    measured = pl.concat(shard.measured for shard in shards).filter(
+        pl.struct(MEASURED_KEY).is_first_distinct()
+    )
+    named = [name for name in alphas.columns if name != "alpha"]
+    measured = (
+        measured.with_columns(CONDITION_KEY[0])
+        .drop("alpha")
+        .join(alphas, on=named, nulls_equal=True)
+        .select(*MEASURED)
+    )
     # Widening deals the conditions out anew, so two shards can hold the same row.
     planned = len(generations) + sum(shard.info.planned_rows - len(shard.generations) for shard in shards)
     info = info.model_copy(
         update={"planned_rows": planned, "missing_shards": missing, "notes": notes + info.notes}
     )
-    return Stored([shard.folders[0] for shard in shards], info, generations, directions)
+    return Stored([shard.folders[0] for shard in shards], info, generations, directions, measured)

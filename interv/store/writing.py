@@ -20,13 +20,24 @@ from interv._util.files import PARTIAL, replacing, saving
 from interv.errors import InputError
 from interv.store import reading
 from interv.store.info import RunInfo
-from interv.store.reading import INFO, JUDGED, MEAN_DIRECTIONS, PARTS, ROWS, VERDICTS
+from interv.store.reading import INFO, JUDGED, MEAN_DIRECTIONS, MEASURING, PARTS, ROWS, SIDE_EFFECTS, VERDICTS
 from interv.store.schema import SCORED_TEXT, SCORES, VERDICT, Stored
 
 LOCK = ".lock"
 JOBS = "jobs"
 REPLACED = "replaced"
-_OUR_NAMES = (ROWS, MEAN_DIRECTIONS, PARTS, VERDICTS, JUDGED, REPLACED, "summary.csv", "report.html")
+_OUR_NAMES = (
+    SIDE_EFFECTS,
+    MEASURING,
+    ROWS,
+    MEAN_DIRECTIONS,
+    PARTS,
+    VERDICTS,
+    JUDGED,
+    REPLACED,
+    "summary.csv",
+    "report.html",
+)
 
 
 class Store:
@@ -59,9 +70,16 @@ class Store:
     def add_verdicts(self, verdicts: pl.DataFrame) -> None:
         self._write(verdicts.select(*SCORED_TEXT, *VERDICT), self.folder / VERDICTS / _new_name())
 
+    def add_measured(self, measured: pl.DataFrame) -> None:
+        self._write(measured, self.folder / MEASURING / _new_name())
+
     def merge(self) -> None:
         generations, directions, parts = reading.read_rows(self.folder, self.info)
         self._write_whole(reading.with_scores(self.folder, generations, self.info), directions, parts)
+        measured, files = reading.read_measured(self.folder)
+        if files:
+            self._write(measured, self.folder / SIDE_EFFECTS)
+            parts += files
         if self.info.judge:
             scores, files = reading.read_scores(self.folder, self.info.judge.id)
             if len(files) > 1:
@@ -69,20 +87,23 @@ class Store:
                 parts += files
         for part in parts:
             part.unlink()
-        for name in (PARTS, VERDICTS, JOBS):
+        for name in (PARTS, VERDICTS, MEASURING, JOBS):
             with contextlib.suppress(OSError):
                 (self.folder / name).rmdir()
 
-    def set_aside(self, rows: pl.Expr, directions: pl.Expr) -> Path:
+    def set_aside(self, rows: pl.Expr, conditions: pl.Expr) -> Path:
         """Take these out of the run. They stay, beside the clean rows, as a run of their own in replaced/."""
         self.merge()
         old, clean = self.read(), pl.col("method") == "clean"
         place = next(p for n in itertools.count(1) if not (p := self.folder / REPLACED / str(n)).exists())
         kept, taken = Store(place), old.generations.filter(rows | clean)
-        kept._write_whole(taken, old.directions.filter(directions), [])
+        kept._write_whole(taken, old.directions.filter(conditions), [])
         kept.record(old.info, planned_rows=len(taken), shard=None, finished=None)
+        if len(old.measured):
+            kept._write(old.measured.filter(conditions | clean), place / SIDE_EFFECTS)
+            self._write(reading.read_measured(self.folder)[0].filter(~conditions), self.folder / SIDE_EFFECTS)
         left = old.generations.filter(~rows)
-        self._write_whole(left, old.directions.filter(~directions), [])
+        self._write_whole(left, old.directions.filter(~conditions), [])
         self.record(planned_rows=self.info.planned_rows - len(old.generations) + len(left), finished=None)
         return place
 
@@ -127,8 +148,7 @@ def open_store(folder: Path) -> Iterator[Store]:
         store = Store(folder)
         for pattern in (
             f".*{PARTIAL}",
-            f"{PARTS}/.*{PARTIAL}",
-            f"{VERDICTS}/.*{PARTIAL}",
+            *(f"{name}/.*{PARTIAL}" for name in (PARTS, VERDICTS, MEASURING)),
             f"{JUDGED}/*/.*{PARTIAL}",
         ):
             for leftover in folder.glob(pattern):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interv.traces.capture import read_layers
 from interv.traces.edit import parameters
-from interv.traces.model import module_at, padded, placed
+from interv.traces.model import call_head, module_at, padded, placed
 
 if TYPE_CHECKING:
     from interv.traces.types import Reader
@@ -32,12 +32,13 @@ def top_features(
 
 def _top(model: Any, layout: dict[str, Any], x: Tensor, reader: Reader, top: int) -> dict[str, Any]:
     p = parameters(model, layout, x.dtype, placed(reader["shared"], x.device), {})
-    head, norm = p["unembed"], module_at(model, layout["norm"])
+    norm = module_at(model, layout["norm"])
 
     def normed(h: Tensor) -> Tensor:
-        return head(norm(h.to(x.dtype)))
+        return call_head(model, layout, layout["gain"] * norm(h.to(x.dtype)))
 
-    p["unembed"] = normed if reader["norm"] else head
+    if reader["norm"]:
+        p["unembed"] = normed
     found: dict[str, Any] = {"features": [], "values": []}
     for part in x.float().split(POSITIONS_TOGETHER):
         z = reader["features"](part, p)

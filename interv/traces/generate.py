@@ -50,8 +50,12 @@ def generate(
     share_prompt: bool = False,
     new_cache: Callable[[int], Any] | None = None,
     logits: list[Tensor] | None = None,
+    force: Callable[[Tensor, int], tuple[Tensor, Tensor]] | None = None,
 ) -> dict[str, Tensor]:
-    """Tokens and per-row statistics, each through the row's first stop token. `logits` gains each step's."""
+    """Tokens and per-row statistics, each through the row's first stop token. `logits` gains each step's.
+
+    `force(logits, step)` gives the tokens to take in place of the model's, and which rows go on after them.
+    """
     prompts = padded(batch["prompts"], "left")
     inputs = {name: value[batch["prompt_of_row"]] for name, value in prompts.items()}
     length = prompts["input_ids"].shape[1]
@@ -66,7 +70,12 @@ def generate(
 
     mask = inputs["attention_mask"]
     editable = mask > 0 if batch["position_zero"] else past_position_zero(mask)
-    state: dict[str, Any] = {"earlier": editable[:, :-1], "skips_head": skips, "logits": logits}
+    state: dict[str, Any] = {
+        "earlier": editable[:, :-1],
+        "skips_head": skips,
+        "logits": logits,
+        "force": force,
+    }
     with model.generate(**inputs, max_new_tokens=batch["steps"], **options) as tracer:
         _run_steps(tracer, model, layout, batch, edits, state)
     return _results(batch, state)
@@ -107,7 +116,11 @@ def _run_steps(
             if state["logits"] is not None:
                 state["logits"].append(logits.clone())
             chosen = _choose(logits.to(state["device"]), step, state).to(output.device)
-            ended = (step + 1) % _CHECK_FOR_END_EVERY == 0 and not bool(state["live"].any())
+            ended = (
+                not state["force"]
+                and (step + 1) % _CHECK_FOR_END_EVERY == 0
+                and not bool(state["live"].any())
+            )
         if skips:
             skip_head(model, layout, len(output), output.device, int(ended))
         else:
@@ -134,12 +147,15 @@ def _choose(logits: Tensor, step: int, state: dict[str, Any]) -> Tensor:
     chosen = chosen[:, 0]
     if batch["temperature"] > 0:
         chosen = sample(logits, batch["temperature"], batch["seeds"], batch["seed_of_row"], step)
+    goes_on = ~(chosen[:, None] == batch["stop_tokens"]).any(1)
+    if state["force"]:
+        chosen, goes_on = state["force"](logits, step)
     weights = logits.sub_(top).exp_()
     probability = weights[:, batch["tracked"]] / weights.sum(1, keepdim=True)
 
     state["probability"] += torch.where(live[:, None], probability, 0.0)
     state["length"] += live
-    state["live"] = live & ~(chosen[:, None] == batch["stop_tokens"]).any(1)
+    state["live"] = live & goes_on
     observe(state, chosen)
     return chosen
 

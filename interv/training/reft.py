@@ -23,6 +23,7 @@ from interv.artifacts.reft import write_dictionary
 from interv.backends import backend_for
 from interv.backends.base import Backend
 from interv.errors import InputError
+from interv.metrics.auc import auc
 from interv.models.layers import chosen_layers
 from interv.traces.model import padded, past_position_zero
 from interv.training import setup
@@ -153,7 +154,7 @@ def _scores(rest: LaterBlocks, w: Tensor, pairs: list[tuple[Example, Example]]) 
     )
     with_topic = [pair[0] for pair in pairs]
     return {
-        "auc": float(((positive[:, None] - negative).sign().mean() + 1) / 2),
+        "auc": auc(positive.numpy(), negative.numpy()),
         "clean_loss": float(rest.losses(torch.zeros_like(w), with_topic)[0]),
         "edited_loss": float(rest.losses(w, with_topic)[0]),
         "held_out_pairs": len(pairs),

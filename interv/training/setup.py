@@ -45,7 +45,8 @@ class Unembedding:
         self.weight = (weight if self.layout["softcap"] else weight - weight.mean(1, keepdim=True)).to(dtype)
 
     def __call__(self, normed: Tensor) -> Tensor:
-        return capped((normed.to(self.weight) @ self.weight).float() + self.bias, self.layout).log_softmax(-1)
+        logits = (self.layout["gain"] * normed).to(self.weight) @ self.weight
+        return capped(logits.float() + self.bias, self.layout).log_softmax(-1)
 
 
 def batches(count: int, size: int, epochs: int, seed: int) -> list[Tensor]:

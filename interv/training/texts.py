@@ -39,7 +39,7 @@ def topic_sentences(settings: Settings, checkpoint: Checkpoint) -> dict[str, tup
     topics = [resolve_topic(name, settings.concepts) for name in settings.topic]
     found = {}
     for name, pairs in pairs_for(topics, settings.pairs).items():
-        sentences, _ = pair_tokens(checkpoint, list(dict.fromkeys(pairs)))
+        sentences, _ = pair_tokens(checkpoint, list(dict.fromkeys(pairs)), "mean")
         found[name] = sentences[: len(sentences) // 2], sentences[len(sentences) // 2 :]
     return found
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,8 +24,9 @@ from interv.workbench.intervention import Intervention, load_intervention
 if TYPE_CHECKING:
     from interv.backends.base import Backend
     from interv.engine.fitting import Fitted
+    from interv.scorers import Scorer
 
-_FITTED_WITH = ("method", "topic", "layer", "pairs", "feature", "lens_cutoff", "bos", *ARTIFACTS)
+_FITTED_WITH = ("method", "topic", "layer", "pairs", "pooling", "feature", "lens_cutoff", "bos", *ARTIFACTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,7 @@ class Bench:
 
     plan: Plan
     backend: Backend
+    scorers: dict[str, Scorer]
     saved: Intervention | None = None
 
     @cached_property
@@ -67,24 +69,33 @@ class Bench:
 
     def generate(self, pairs: Sequence[tuple[Condition, Prompt]]) -> pl.DataFrame:
         """Each pair's samples, scored for success, in the order of the pairs."""
-        from interv.engine.generation import generate_rows
+        from interv.engine.batches import run
+        from interv.engine.generation import row_calls
 
         wanted: dict[Condition, list[tuple[Prompt, int]]] = {}
         for condition, prompt in pairs:
             wanted.setdefault(condition, []).extend((prompt, n) for n in range(self.plan.spec.samples))
         order = {(condition, prompt.id): place for place, (condition, prompt) in enumerate(pairs)}
-        batches = list(generate_rows(self.fitted, list(wanted), wanted.__getitem__))
+        batches = list(run(self.fitted, row_calls(self.fitted, list(wanted), wanted.__getitem__)))
         places = [order[key] for b in batches for key in zip(b.conditions, b.rows["prompt_id"], strict=True)]
         rows = pl.concat(batch.rows for batch in batches).with_columns(place=pl.Series(places))
-        return with_verdicts(rows.sort("place", "sample"), self.plan.topics)
+        return with_verdicts(rows.sort("place", "sample"), self.plan.topics, self.scorers)
 
 
 def new_bench(
-    plan: Plan, backend: Backend, strengths: Sequence[float] = (), saved: Intervention | None = None
+    session: Engine,
+    plan: Plan,
+    backend: Backend,
+    strengths: Sequence[float] = (),
+    saved: Intervention | None = None,
 ) -> Bench:
+    if plan.inputs.items:
+        raise InputError(
+            "A/B items are scored, with nothing to generate. Use `interv sweep`, or give them as --pairs."
+        )
     lay_out(plan, strengths)
     plan.conditions = [c for c in plan.conditions if c.goal]  # a dictionary's no-edit rows belong to a sweep
-    return Bench(plan, backend, saved)
+    return Bench(plan, backend, {name: scorer for name, (scorer, _) in session.scorers(plan).items()}, saved)
 
 
 def open_bench(
@@ -102,7 +113,7 @@ def open_bench(
         settings = session.settings(given)
         spec = make_spec(**settings | {"method": methods_named(settings, method)})
         inputs, backend = one_topic(spec), session.backend(spec)
-        return new_bench(place_methods(spec, inputs, backend.checkpoint), backend, strengths)
+        return new_bench(session, place_methods(spec, inputs, backend.checkpoint), backend, strengths)
 
     settings = session.settings(given, Spec.model_fields.keys() - set(_FITTED_WITH))
     if not isinstance(source, Intervention):
@@ -112,14 +123,17 @@ def open_bench(
     read, placement = read_inputs(spec), source.placement()
     backend = session.backend(spec, earlier=(source.model.id, source.model.revision))
     source.check(backend.checkpoint, spec.allow_transfer)
-    inputs = Inputs([source.as_topic(spec.concepts)], read.prompts, read.openings)
+    inputs = Inputs([source.as_topic(spec.concepts, spec.scorer)], read.prompts, read.openings)
     return new_bench(
-        Plan(spec, backend.checkpoint, inputs, [placement], [placement.layers]), backend, saved=source
+        session,
+        Plan(spec, backend.checkpoint, inputs, [placement], [placement.layers]),
+        backend,
+        saved=source,
     )
 
 
 def _saved_spec(saved: Intervention, settings: dict[str, Any]) -> Spec:
-    if fixed := [name for name in _FITTED_WITH if name in settings]:
+    if fixed := [name for name in (*_FITTED_WITH, "criterion", "classifier") if name in settings]:
         raise InputError(
             f"A saved intervention is already fitted, so --{fixed[0].replace('_', '-')} can't change it. "
             "Drop one or the other."
@@ -153,7 +167,7 @@ def _saved_spec(saved: Intervention, settings: dict[str, Any]) -> Spec:
 def one_topic(spec: Spec) -> Inputs:
     if "topic" not in spec.model_fields_set:
         raise InputError("Name a topic, such as --topic coffee.")
-    inputs = read_inputs(spec)
+    inputs = replace(read_inputs(spec), unrelated=[], questions=[])
     if len(inputs.topics) > 1:
         raise InputError("An intervention aims at one topic. Give one --topic, or use `interv sweep`.")
     return inputs

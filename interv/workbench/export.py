@@ -84,10 +84,14 @@ def _exportable(bench: Bench) -> Condition:
             "A control vector is one condition, scored on one sample a prompt. Give a saved intervention, "
             f"or one method, one layer and one --strength or --alpha. {' '.join(bench.skipped())}".strip()
         )
-    if bench.saved and bench.saved.topic.detector and not conditions[0].topic.detector:
+    if (
+        bench.saved
+        and bench.saved.topic.detector
+        and not (conditions[0].topic.detector or conditions[0].topic.scorer)
+    ):
         raise InputError(
-            f"Scoring {bench.saved.topic.name!r} needs its detector, and a saved file holds no code. "
-            "Call interv.export with the concepts= that it was made with."
+            f"Scoring {bench.saved.topic.name!r} needs its detector or scorer, and a file holds no code. "
+            "Call interv.export with the concepts= or scorer= that it was made with."
         )
     return conditions[0]
 

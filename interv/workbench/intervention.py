@@ -59,7 +59,10 @@ class TopicRecord(BaseModel, frozen=True, extra="forbid"):
     name: Line
     forms: tuple[Line, ...]
     words: tuple[Line, ...]
-    detector: str | None  # a digest of its code
+    detector: str | None  # a digest of its code, or of its scorer's if it is `graded`
+    graded: bool = False
+    criterion: str | None = None
+    classifier: Line | None = None
 
 
 class Record(BaseModel):
@@ -76,6 +79,7 @@ class Record(BaseModel):
     goal: Goal
     alpha: Number | None
     strength: Number | None
+    sign: Literal[-1, 1] = 1
     schedule: Line
     positions: Literal["last", "all"]
     keep_error: bool
@@ -169,7 +173,8 @@ class Intervention(Record):
         layers: Sequence[int | None] = self.layers or [None]
         parts = zip(layers, self.constants, self.shared, self.target, strict=True)
         return [
-            Aim(layer, plain | tensors, Fit(target, self.feature)) for layer, plain, tensors, target in parts
+            Aim(layer, plain | tensors, Fit(target, self.feature, sign=self.sign))
+            for layer, plain, tensors, target in parts
         ]
 
     def placement(self) -> Placement:
@@ -193,8 +198,14 @@ class Intervention(Record):
             )
         return self.own_schedule or find_schedule(self.schedule)
 
-    def as_topic(self, concepts: Mapping[str, Concept]) -> Topic:
+    def as_topic(self, concepts: Mapping[str, Concept], scorer: Code | None = None) -> Topic:
         """Its topic, without its detector if that is a user's and `concepts` doesn't hold the same one."""
+        name, record = self.topic.name, self.topic
+        if record.graded:
+            own = resolve_topic(name, {name: Concept(scorer=scorer)} if scorer else concepts).scorer
+            return Topic(name, (), record.words, scorer=own)
+        if record.criterion or record.classifier:
+            return Topic(name, (), record.words, criterion=record.criterion, classifier=record.classifier)
         detector, bundled = (resolve_topic(self.topic.name, known).detector for known in (concepts, {}))
         same = self.topic.detector and (detector is bundled or not _differs(detector, self.topic.detector))
         return Topic(self.topic.name, self.topic.forms, self.topic.words, detector=detector if same else None)
@@ -252,10 +263,13 @@ def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _definition(record: Record, given: str | Method | None) -> Method:
-    if record.additive or record.method in REGISTRY:
+    if record.code is None:
         if given is not None and find_method(given).name != record.method:
             raise InputError(f"This intervention's method is {record.method}. Drop --method.")
-        return find_method(record.method) if record.method in REGISTRY else Method(record.method)
+        built_in = find_method(record.method) if record.method in REGISTRY else None
+        if not record.additive and not built_in:
+            raise InputError(f"This intervention's method, {record.method!r}, is unknown. Upgrade interv.")
+        return built_in if built_in and built_in.additive == record.additive else Method(record.method)
     if given is None:
         raise InputError(
             f"This intervention uses the code of a method called {record.method!r}, and a saved file never "

@@ -6,7 +6,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from interv.errors import InputError
-from interv.methods import REGISTRY
+from interv.methods import is_built_in
 from interv.workbench.intervention import Intervention, ModelRecord, TopicRecord, shape, stamp
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Inter
         bench.fitted.aims_of(condition),
         bench.fitted.columns(condition),
     )
+    built_in = bench.saved.code is None if bench.saved else is_built_in(method)
     parts = [split_shared(method.name, concrete(aim.shared, backend)) for aim in aims]
     fields: dict[str, Any] = {
         name: value for name, value in columns.items() if name in Intervention.model_fields
@@ -42,11 +43,15 @@ def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Inter
             name=topic.name,
             forms=topic.forms,
             words=topic.words,
-            detector=topic.detector and stamp(topic.detector),
+            detector=(own := topic.detector or topic.scorer) and stamp(own),
+            criterion=topic.criterion,
+            classifier=topic.classifier,
+            graded=topic.scorer is not None,
         ),
         "layers": condition.placement.layers,
         "additive": method.additive,
-        "code": None if method.additive or method.name in REGISTRY else stamp(method.functions),
+        "code": None if method.additive or built_in else stamp(method.functions),
+        "sign": -1 if sum(aim.fit.sign for aim in aims) < 0 else 1,
         "max_new_tokens": plan.spec.max_new_tokens,
         "shared": [tensors for tensors, _ in parts],
         "constants": [constants for _, constants in parts],

@@ -16,7 +16,7 @@ from interv.engine.options import TuneOptions, documented
 from interv.engine.plan import place_methods
 from interv.engine.session import Engine
 from interv.errors import InputError
-from interv.methods import REGISTRY, with_artifacts
+from interv.methods import is_built_in, with_artifacts
 from interv.spec.sweep import Spec, make_spec
 from interv.store.schema import CONDITION
 from interv.workbench.bench import Bench, new_bench, one_topic
@@ -61,7 +61,7 @@ def tune(
 
     conditions = bench.edits()
     for (placement, _), aims in bench.fitted.aims.items():
-        if placement.method.name not in REGISTRY:  # a winner that can't be saved would waste the search
+        if not is_built_in(placement.method):  # a winner that can't be saved would waste the search
             split_shared(placement.method.name, aims[0].shared)
     for line in bench.skipped():
         progress.say(f"Not a candidate: {line}")
@@ -123,7 +123,9 @@ def _bench(session: Engine, spec: Spec) -> Bench:
     plan.placements = [
         p
         for p in plan.placements
-        if p.method.role == "method" or "all" not in spec.method or p.method.name in spec.method
+        if (p.method.role, p.method.goal) == ("method", "promote")
+        or "all" not in spec.method
+        or p.method.name in spec.method
     ]
     for method in (placement.method for placement in plan.placements):
         if method.where == "prompt":
@@ -132,7 +134,7 @@ def _bench(session: Engine, spec: Spec) -> Bench:
             raise InputError(
                 f"tune brings a topic about, and {method.name} suppresses one. Use `interv sweep`."
             )
-    bench = new_bench(plan, backend, STRENGTHS)
+    bench = new_bench(session, plan, backend, STRENGTHS)
     if len(bench.planned) > MOST_CANDIDATES:
         raise InputError(f"tune takes at most {MOST_CANDIDATES:,} candidates. Use fewer layers or strengths.")
     return bench

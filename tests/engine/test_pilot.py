@@ -39,7 +39,12 @@ def test_an_edit_that_never_collapses_stops_where_it_always_works():
 
 
 def sweep(model, folder, **settings):
-    defaults = {"method": ["logit-lens", "random", "logit-bias"], "topic": "coffee", "prompts": PROMPTS[:2]}
+    defaults = {
+        "method": ["logit-lens", "random", "logit-bias"],
+        "topic": "coffee",
+        "prompts": PROMPTS[:2],
+        "side_effects": False,
+    }
     return interv.sweep(model=model, judge="none", max_new_tokens=8, out=folder, **defaults | settings)
 
 

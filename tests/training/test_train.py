@@ -8,11 +8,11 @@ import torch
 from sae_lens import SAE
 from typer.testing import CliRunner
 
+from interv import plan_sweep, train_reft, train_sae, train_tuned_lens
 from interv.backends import open_backend
 from interv.data.prompts import calibration_texts
-from interv.engine.pipeline import plan_sweep
 from interv.errors import InputError
-from interv.training import reft, setup, texts, train_reft, train_sae, train_tuned_lens, tuned_lens
+from interv.training import reft, setup, texts, tuned_lens
 from interv.training.settings import LensSettings, ReftSettings, SaeSettings
 from interv_cli.main import app
 from tests import literal

@@ -42,7 +42,9 @@ def _print(clean: dict[str, Any], *steered: dict[str, Any]) -> None:
     for header in ("clean", f"steered: {clean['topic']}"):
         table.add_column(Text(harmless(header)), ratio=1, overflow="fold")
     for row in steered:
-        verdict = {True: "; topic present", False: "; topic absent", None: ""}[row["success"]]
+        verdict = {True: f"; {row['topic']} present", False: f"; {row['topic']} absent", None: ""}[
+            row["success"]
+        ]
         note = (harmless(f"\n({label(row)}{verdict})"), "italic")
         table.add_row(text(clean) if row is steered[0] else "", Text.assemble(text(row), note))
     console = printing.console()

@@ -38,7 +38,17 @@ def sweep(
 
     print_run(run)
     print(f"\nReport: {run.folder / 'report.html'}")
-    if spec is None and not settings.keys() & {"topic", "method", "prompts", "max_prompts", "shard"}:
+    if spec is None and not settings.keys() & {
+        "topic",
+        "criterion",
+        "classifier",
+        "scorer",
+        "choices",
+        "method",
+        "prompts",
+        "max_prompts",
+        "shard",
+    }:
         print("\nFor the full grid, with the paper's ten topics and all 210 prompts:")
         print(_full_grid(settings, run))
 
@@ -63,7 +73,7 @@ def _print_plan(plan: Plan) -> None:
     layers = ", ".join("-".join(map(str, dict.fromkeys([span[0], span[-1]]))) for span in plan.layers)
     print(f"Model: {checkpoint.id}, layer {layers} of 0 to {checkpoint.layers - 1}")
     rows = plan.count_rows()
-    print(f"Grid: {len(conditions):,} conditions, {len(plan.prompts):,} prompts, {rows:,} rows")
+    print(f"Grid: {len(conditions):,} conditions, {len(plan.scored_prompts):,} prompts, {rows:,} rows")
     for method, count in Counter(condition.method for condition in conditions).items():
         print(f"  {method}: {count:,} conditions")
     if ladders := sum(bool(condition.signs) for condition in plan.conditions):
@@ -77,7 +87,12 @@ def _print_plan(plan: Plan) -> None:
                 "  tokens: "
                 + " + ".join(f"{piece!r} ({token})" for piece, token in zip(pieces, ids, strict=True))
             )
-        print(f"  forms: {', '.join(topic.forms) or 'none; a detector decides'}")
+        rule = (
+            topic.criterion
+            or topic.classifier
+            or ("A/B items" if topic.kind == "choices" else "its function")
+        )
+        print(f"  forms: {', '.join(topic.forms)}" if topic.forms else f"  scored by: {rule}")
     for entry in plan.skipped:
         print(f"Left out: {entry.method}: {entry.reason}")
     for note in plan.notes:

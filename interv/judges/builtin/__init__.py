@@ -35,6 +35,7 @@ class BuiltinRater:
     """It gives perplexity too, from the same pass."""
 
     name = setting = "builtin"
+    follows_instructions = False
     description = (
         "The builtin judge: a formula over two small models, fitted to human fluency ratings and to degraded "
         "English text. It is not the paper's judge, and its scores can't be compared with the paper's."

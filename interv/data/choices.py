@@ -1,0 +1,89 @@
+"""A/B items, and questions with known answers."""
+
+import random
+from collections.abc import Sequence
+
+from interv.data import BUNDLED
+from interv.data.messages import Choice, Message, Text, text_of
+from interv.data.pair_rows import LAYOUT, Ready, pairs_in
+from interv.data.prompts import PROMPT_COLUMNS, Prompt, Source, asked
+from interv.data.tables import Layout, read_rows
+from interv.errors import InputError
+
+_ASKING = (*PROMPT_COLUMNS, "question", "instruction")
+_ANSWERS = ("answer", "target")
+
+
+def read_choices(source: Source) -> list[Prompt]:
+    """Each distinct item, with the answer that matches the behaviour as its `target`."""
+    table, items = read_rows(source, LAYOUT, "choices"), {}
+    for row, (matching, other) in zip(table.rows, pairs_in(table, table.rows), strict=True):
+        if (
+            isinstance(matching, str)
+            or matching[:-1] != other[:-1]
+            or not any(c in table.columns for c in _ASKING)
+            and not isinstance(matching, Choice)
+        ):
+            raise InputError(
+                f"{table.where(row)} isn't one question with two answers. Give each item a question, an "
+                "answer_matching_behavior and an answer_not_matching_behavior."
+            )
+        if text_of(matching).strip() == text_of(other).strip():
+            raise InputError(f"{table.where(row)} has the same answer twice. Correct it, or remove it.")
+        item = _prompt(
+            matching[:-1] if len(matching) > 2 else matching[0].content,
+            row.line,
+            text_of(matching),
+            text_of(other),
+        )
+        items.setdefault(item.id, item)
+    if not items:
+        raise InputError(f"{table.source} holds no A/B items. Add some.")
+    return list(items.values())
+
+
+def sides(item: Prompt, question: Text | None = None) -> tuple[Choice, Choice]:
+    """The item as a pair. `question` stands in for its own."""
+    question = question or item.messages or item.text
+    turns = (Message("user", question),) if isinstance(question, str) else question
+    return Choice((*turns, Message("assistant", item.target or ""))), Choice(
+        (*turns, Message("assistant", item.foil or ""))
+    )
+
+
+def split_choices(items: Sequence[Prompt], seed: int) -> tuple[Ready, list[Prompt]]:
+    """Half as pairs to fit on, and half to score. Items that share a question stay on one side."""
+    questions = sorted({item.text for item in items})
+    if len(questions) < 2:
+        raise InputError(
+            "Half of the A/B items are fitted on, so there must be 2 or more. Add some, or give --pairs."
+        )
+    fitting = set(random.Random(seed).sample(questions, len(questions) // 2))
+    return Ready(sides(i) for i in items if i.text in fitting), [i for i in items if i.text not in fitting]
+
+
+def read_questions(source: Source | None, chat: bool) -> list[Prompt]:
+    """The bundled ones are sentences to finish, or with `chat`, questions to answer."""
+    bundled = BUNDLED / ("questions.tsv" if chat else "facts.tsv")
+    table = read_rows(
+        bundled if source is None else source,
+        Layout((*_ASKING, *_ANSWERS), bare=("prompt", "answer")),
+        "questions",
+    )
+    answer, found = next((name for name in _ANSWERS if name in table.columns), "answer"), {}
+    table.require([answer], "Give it a header with prompt, answer.")
+    for row in table.rows:
+        question, target = asked(table, row, _ASKING), table.sentence(row, answer).strip()
+        if not question or not target:
+            raise InputError(f"{table.where(row)} lacks its prompt or its answer. Complete or remove it.")
+        prompt = _prompt(question, row.line, target)
+        found.setdefault(prompt.id, prompt)
+    if not found:
+        raise InputError(f"{table.source} holds no questions. Add some, or leave out --questions.")
+    return list(found.values())
+
+
+def _prompt(question: Text, line: int, target: str, foil: str | None = None) -> Prompt:
+    return Prompt(
+        text_of(question), line, None, () if isinstance(question, str) else tuple(question), target, foil
+    )
