@@ -19,11 +19,13 @@ import psutil
 import torch
 
 import interv
+from interv.backends import backend_for
 from interv.backends.local import LocalBackend
+from interv.engine import batches
 from interv.engine.fitting import fit_methods
-from interv.engine.generation import generate_rows
-from interv.engine.pipeline import backend_for
+from interv.engine.generation import row_calls
 from interv.engine.plan import Plan
+from interv.engine.session import readings_for
 from interv.models.kernels import accelerate
 from interv.models.loading import load_module
 from interv.models.tokens import phrase_tokens
@@ -36,11 +38,12 @@ Contender = Callable[[], int]  # returns the number of tokens that it made
 
 def engine(plan: Plan, backend: LocalBackend, method: str, kept: dict[Any, list[int]]) -> Contender:
     """interv from batching to rows with their metrics. Tokens after a row's end don't count."""
-    fitted = fit_methods(plan, backend)
-    conditions = [c for c in fitted.conditions if c.method == method and c.edits]
+    fitted = fit_methods(plan, readings_for(plan, backend))
+    conditions = [c for c in plan.conditions if c.method == method and c.goal]
 
     def run() -> int:
-        rows = pl.concat(rows for rows, _ in generate_rows(plan, fitted, backend, conditions))
+        calls = row_calls(fitted, conditions, lambda _: [(prompt, 0) for prompt in plan.prompts])
+        rows = pl.concat(batch.rows for batch in batches.run(fitted, calls))
         kept.update({tuple(key): ids for *key, ids in rows["topic", "alpha", "prompt", "token_ids"].rows()})
         return int(rows["token_ids"].list.len().sum())
 
@@ -51,7 +54,7 @@ def literal_loop(plan: Plan, module: Any, count: int, kept: dict[Any, list[int]]
     """The logit lens as the paper writes it: one prompt at a time, a hook, and the whole pseudoinverse."""
     dictionary = module.get_output_embeddings().weight.T.float()
     inverse = torch.linalg.pinv(dictionary)
-    block = module_at(module, plan.checkpoint.layout["blocks"])[plan.layers[0]]
+    block = module_at(module, plan.checkpoint.layout["blocks"])[max(placement.layer or 0 for placement in plan.placements)]
 
     def edit(tokens: list[int], alpha: float, _module: Any, _inputs: Any, output: Any) -> None:
         z = output[0, -1].float().to(dictionary.device) @ dictionary
@@ -71,12 +74,12 @@ def literal_loop(plan: Plan, module: Any, count: int, kept: dict[Any, list[int]]
     return run
 
 
-def plain(plan: Plan, module: Any, batch_size: int, batches: int | None = None) -> Contender:
+def plain(plan: Plan, module: Any, batch_size: int, most: int | None = None) -> Contender:
     """The same prompts as often, sorted by length, with no edit. Even tokens after a row's end count."""
     texts = sorted((prompt.text for prompt in plan.prompts), key=lambda text: len(plan.token_ids(text)))
     rows = [text for text in texts for _ in range(16)]
     parts = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-    parts = parts[(len(parts) - 1) // 2 :][:batches] if batches else parts
+    parts = parts[(len(parts) - 1) // 2 :][:most] if most else parts
     return lambda: sum(_generate(plan, module, part).numel() for part in parts)
 
 
@@ -138,7 +141,7 @@ def main(argv: list[str] | None = None) -> None:
     literal: dict[Any, list[int]] = {}
     for dtype in args.dtype:
         grid = {"method": list(ALPHAS), "alpha": ALPHAS, "topic": TOPICS, "max_prompts": args.prompts}
-        plan = interv.plan_sweep(model=args.model, device=args.device, dtype=dtype, **grid)
+        plan = interv.plan_sweep(model=args.model, device=args.device, dtype=dtype, lens_cutoff="paper", **grid)
         backend = backend_for(plan.spec)
         assert isinstance(backend, LocalBackend)
         gpu = backend.device.startswith(("cuda", "auto"))
