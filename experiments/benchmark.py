@@ -21,6 +21,7 @@ import torch
 import interv
 from interv.backends import backend_for
 from interv.backends.local import LocalBackend
+from interv.data.prompts import Prompt
 from interv.engine import batches
 from interv.engine.fitting import fit_methods
 from interv.engine.generation import row_calls
@@ -67,7 +68,7 @@ def literal_loop(plan: Plan, module: Any, count: int, kept: dict[Any, list[int]]
         for index, prompt in enumerate(plan.prompts[:count]):
             topic, alpha = TOPICS[index % 2], ALPHAS["logit-lens"][3 * index % 8]
             with block.register_forward_hook(partial(edit, phrase_tokens(plan.checkpoint, topic), alpha)):
-                ids = kept[topic, alpha, prompt.text] = _generate(plan, module, [prompt.text])[0].tolist()
+                ids = kept[topic, alpha, prompt.text] = _generate(plan, module, [prompt])[0].tolist()
             made += len(ids)
         return made
 
@@ -76,15 +77,14 @@ def literal_loop(plan: Plan, module: Any, count: int, kept: dict[Any, list[int]]
 
 def plain(plan: Plan, module: Any, batch_size: int, most: int | None = None) -> Contender:
     """The same prompts as often, sorted by length, with no edit. Even tokens after a row's end count."""
-    texts = sorted((prompt.text for prompt in plan.prompts), key=lambda text: len(plan.token_ids(text)))
-    rows = [text for text in texts for _ in range(16)]
+    rows = sorted(plan.prompts * 16, key=lambda prompt: len(plan.token_ids(prompt)))
     parts = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
     parts = parts[(len(parts) - 1) // 2 :][:most] if most else parts
     return lambda: sum(_generate(plan, module, part).numel() for part in parts)
 
 
-def _generate(plan: Plan, module: Any, texts: list[str]) -> torch.Tensor:
-    inputs = padded([plan.token_ids(text) for text in texts], "left")
+def _generate(plan: Plan, module: Any, prompts: list[Prompt]) -> torch.Tensor:
+    inputs = padded([plan.token_ids(prompt) for prompt in prompts], "left")
     inputs = {name: value.to(module.device) for name, value in inputs.items()}
     options = {"max_new_tokens": plan.spec.max_new_tokens, "do_sample": False, "repetition_penalty": 1.0}
     return module.generate(**inputs, **options, pad_token_id=0)[:, inputs["input_ids"].shape[1] :]
@@ -141,7 +141,8 @@ def main(argv: list[str] | None = None) -> None:
     literal: dict[Any, list[int]] = {}
     for dtype in args.dtype:
         grid = {"method": list(ALPHAS), "alpha": ALPHAS, "topic": TOPICS, "max_prompts": args.prompts}
-        plan = interv.plan_sweep(model=args.model, device=args.device, dtype=dtype, lens_cutoff="paper", **grid)
+        grid |= {"lens_cutoff": "paper", "side_effects": False}  # what the literal loop computes
+        plan = interv.plan_sweep(model=args.model, device=args.device, dtype=dtype, **grid)
         backend = backend_for(plan.spec)
         assert isinstance(backend, LocalBackend)
         gpu = backend.device.startswith(("cuda", "auto"))

@@ -23,7 +23,8 @@ _PUBLIC = {
     "workbench.intervention": ("Intervention", "load_intervention"),
     "training.commands": ("train_sae", "train_tuned_lens", "train_reft"),
     "spec.sweep": ("Spec",),
-    "topics": ("Concept",),
+    "topics": ("Concept", "Topic"),
+    "methods.site": ("Site",),
     "methods.base": ("Method", "Fit", "Features", "NotApplicable"),
     "errors": ("InputError", "RunError"),
 }
@@ -31,11 +32,12 @@ _PUBLIC = {
 if TYPE_CHECKING:
     from interv.errors import InputError, RunError
     from interv.methods.base import Features, Fit, Method, NotApplicable
+    from interv.methods.site import Site
     from interv.rating.files import score
     from interv.rating.sheets import blind_sample
     from interv.run import Run, load, write_report
     from interv.spec.sweep import Spec
-    from interv.topics import Concept
+    from interv.topics import Concept, Topic
     from interv.training.commands import train_reft, train_sae, train_tuned_lens
     from interv.workbench.intervention import Intervention, load_intervention
     from interv.workbench.listing import list_models

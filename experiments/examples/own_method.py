@@ -3,25 +3,29 @@
 interv sweep --method experiments/examples/own_method.py:Clamp --method steering
 """
 
-from interv import Fit, Method
+from torch import Tensor
+
+from interv import Fit, Method, Site, Topic
+
+Tensors = dict[str, Tensor]
 
 
-def fit(site, topic):
+def fit(site: Site, topic: Topic) -> Fit:
     positive, negative = site.pooled(topic)
     v = (positive - negative).mean(0)
     return Fit({"v": v / v.norm()})
 
 
-def encode(x, p):
+def encode(x: Tensor, p: Tensors) -> Tensors:
     feature = (x * p["v"]).sum(1, keepdim=True)
     return {"feature": feature, "rest": x - feature * p["v"]}
 
 
-def edit(z, alpha, p):
+def edit(z: Tensors, alpha: Tensor, p: Tensors) -> Tensors:
     return {**z, "feature": alpha}
 
 
-def decode(z, p):
+def decode(z: Tensors, p: Tensors) -> Tensor:
     return z["rest"] + z["feature"] * p["v"]
 
 
