@@ -10,7 +10,7 @@ def detection(fits: pl.DataFrame, summary: pl.DataFrame, topics: pl.DataFrame) -
 
     `success` and its interval are the leaderboard's for that topic, so null in an unjudged run.
     """
-    auc = pl.col("auc").cast(float) if "auc" in fits else pl.lit(None, float).alias("auc")
+    auc = pl.col("auc").cast(float) if "auc" in fits else pl.lit(None, pl.Float64).alias("auc")
     found = fits.select("method", "topic", auc, at="layer", file="artifact", index="feature")
     same = pl.col("file").eq_missing(pl.col("artifact")) & pl.col("index").eq_missing(pl.col("feature"))
     return (

@@ -95,8 +95,8 @@ class HubFolder:
 
     def folders(self) -> list[str]:
         with self.reaching():
-            files = hub.HfApi().repo_info(self.repo, repo_type=self.repo_type).siblings or []
-        paths = [Path(file.rfilename).parent for file in files]
+            repository: Any = hub.HfApi().repo_info(self.repo, repo_type=self.repo_type)
+        paths = [Path(file.rfilename).parent for file in repository.siblings or []]
         return sorted({path.name for path in paths if path.name and path.parent == Path(self.inside)})
 
     def pin(self, file: str) -> Pin:

@@ -40,7 +40,8 @@ def open_sae(given: str, advice: str = "") -> Release:
     release, colon, sae_id = (part.strip() for part in given.partition(":"))
     if colon and not Path(given).expanduser().is_dir() and not Path(given).is_absolute():
         if name := in_registry(release, sae_id):
-            return _registered(*name.split(":", 1), advice)
+            release, _, sae_id = name.partition(":")
+            return _registered(release, sae_id, advice)
         if "/" not in release:
             raise _not_registered(release, sae_id)
     example = "RELEASE:ID, such as gpt2-small-res-jb:blocks.9.hook_resid_pre, or OWNER/REPO on the Hub"

@@ -16,7 +16,8 @@ _ANSWERS = ("answer", "target")
 
 def read_choices(source: Source) -> list[Prompt]:
     """Each distinct item, with the answer that matches the behaviour as its `target`."""
-    table, items = read_rows(source, LAYOUT, "choices"), {}
+    table = read_rows(source, LAYOUT, "choices")
+    items: dict[str, Prompt] = {}
     for row, (matching, other) in zip(table.rows, pairs_in(table, table.rows), strict=True):
         if (
             isinstance(matching, str)
@@ -70,7 +71,8 @@ def read_questions(source: Source | None, chat: bool) -> list[Prompt]:
         Layout((*_ASKING, *_ANSWERS), bare=("prompt", "answer")),
         "questions",
     )
-    answer, found = next((name for name in _ANSWERS if name in table.columns), "answer"), {}
+    answer = next((name for name in _ANSWERS if name in table.columns), "answer")
+    found: dict[str, Prompt] = {}
     table.require([answer], "Give it a header with prompt, answer.")
     for row in table.rows:
         question, target = asked(table, row, _ASKING), table.sentence(row, answer).strip()

@@ -57,5 +57,5 @@ def _side(table: Table, row: Row, column: str, asking: Sequence[str]) -> Text:
             )
         side = (*turns(prompt), *side)
         if isinstance(prompt, str) or kind is Choice:
-            return kind(with_system(side, system, table.where(row)))
+            return kind(turns(with_system(side, system, table.where(row))))
     return with_system(side, system, table.where(row))

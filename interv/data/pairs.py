@@ -35,7 +35,7 @@ def pairs_for(topics: Sequence[Topic], source: PairSource | None = None) -> dict
     sharing = list(dict.fromkeys(topic.name for topic in topics if topic.pairs is None))
     read, files = cache(_read), cache(_files_in)  # many topics may share a file or a folder
     shared = None
-    found = {}
+    found: dict[str, list[Pair]] = {}
     for topic in topics:
         given, name, served = source, "pairs", sharing
         if isinstance(topic.pairs, Ready):

@@ -54,7 +54,7 @@ class Fitted:
 
     def records(self) -> list[FitInfo]:
         found = {
-            (placement.method.name, topic, layer, artifact and artifact.name): aim.fit
+            (placement.method.name, topic, layer, artifact.name if artifact else None): aim.fit
             for (placement, topic), aims in self.aims.items()
             for (layer, artifact), aim in zip(placement.sites, aims, strict=True)
         }

@@ -71,9 +71,8 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> Plan:
     if spec.lens_cutoff is None and began.get("lens_cutoff") == "paper":
         spec = make_spec(spec, lens_cutoff="paper")
     inputs = read_inputs(spec, began.get("openings"))
-    backend = session.backend(
-        spec, store.folder / JOBS, earlier and (earlier.model.id, earlier.model.revision)
-    )
+    pinned = (earlier.model.id, earlier.model.revision) if earlier else None
+    backend = session.backend(spec, store.folder / JOBS, pinned)
     plan = lay_out(place_methods(spec, inputs, backend.checkpoint))
 
     from interv.engine import resuming

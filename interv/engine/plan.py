@@ -182,16 +182,14 @@ def read_inputs(spec: Spec, openings: bool | None = None) -> Inputs:
             if topic.pairs is None and spec.pairs is None:
                 pairs, items[topic.name] = split_choices(items[topic.name], spec.seed)
                 topics[index] = replace(topic, pairs=pairs)
-    if items and (
-        len(items) < len(topics) or spec.prompts is not None or spec.temperature or not spec.side_effects
-    ):
+    if items and (len(items) < len(topics) or spec.prompts is not None or spec.temperature):
         raise InputError(
-            "A/B items are scored with no generation, within a KL budget. Drop --prompts, --temperature, "
-            "--no-side-effects and other kinds of topic, or give them a sweep of their own."
+            "A/B items are scored with no generation. Drop --prompts, --temperature and other kinds of "
+            "topic, or give them a sweep of their own."
         )
     prompts = [] if items else read_prompts(spec.prompts, spec.column, openings)
     if not spec.side_effects:
-        return Inputs(topics, prompts, openings)
+        return Inputs(topics, prompts, openings, items)
     unrelated = read_prompts(bundled_lines("unrelated.txt") if spec.unrelated is None else spec.unrelated)
     return Inputs(topics, prompts, openings, items, unrelated, read_questions(spec.questions, spec.chat))
 

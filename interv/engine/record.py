@@ -55,14 +55,11 @@ def fingerprint(spec: Spec) -> str | None:
         spec.reft,
     ]
     named += [*spec.vector, spec.judge, spec.perplexity_model]
-    named += [
-        spec.choices,
-        spec.unrelated,
-        spec.questions,
-        *(f[0] for t in spec.topic if (f := axbench_folder(t))),
-    ]
+    named += [spec.choices, spec.unrelated, spec.questions]
+    named += [found[0] for topic in spec.topic if (found := axbench_folder(topic))]
     named += [path for c in spec.concepts.values() for path in (c.pairs, c.choices) if isinstance(path, Path)]
-    named += [(c.classifier or "").rpartition(":")[0] for c in (spec, *spec.concepts.values())]
+    classifiers = [spec.classifier, *(concept.classifier for concept in spec.concepts.values())]
+    named += [given.rpartition(":")[0] for given in classifiers if given]
     paths = [Path(name).expanduser() for name in named if name]
     files = [file for path in paths for file in (path, *path.glob("*"), *path.glob("*/*")) if file.is_file()]
     stamps = sorted((str(f), f.stat().st_size, f.stat().st_mtime_ns, f.stat().st_ctime_ns) for f in files)

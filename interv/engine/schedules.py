@@ -46,7 +46,8 @@ def find_schedule(given: str | Callable[..., Any] | Schedule) -> Schedule:
     if isinstance(given, Schedule):
         return given
     if isinstance(given, str) and given in BUILT_IN:
-        return Schedule(given, {"until-hit": until_hit, "ramp": ramp}.get(given))
+        functions: dict[str, Callable[..., Any]] = {"until-hit": until_hit, "ramp": ramp}
+        return Schedule(given, functions.get(given))
     function = load_object(given) if isinstance(given, str) else given
     name = getattr(function, "__name__", "own").strip("<>").replace("_", "-")
     if name in BUILT_IN:

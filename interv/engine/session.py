@@ -98,7 +98,7 @@ class Engine:
         found = {}
         for topic in plan.topics:
             judge = self.judge(plan.spec, jobs) if topic.criterion else None
-            scorer = open_scorer(topic, judge and judge.rater, plan.spec.device, self._classifiers)
+            scorer = open_scorer(topic, judge.rater if judge else None, plan.spec.device, self._classifiers)
             found[topic.name] = (
                 scorer,
                 check(scorer, topic, [] if scorer.quick else plan.pairs.get(topic.name, [])),

@@ -36,8 +36,8 @@ def calls(
     found = []
     for topic, shared in dictionaries.items():
         sentences, spans = site.readings.sentences(topic)
-        args = {"layout": site.checkpoint.layout, "layer": site.layer, "sentences": sentences, "spans": spans}
-        args |= {"rule": rule, "features": features, "shared": shared}
+        args: dict[str, Any] = {"layout": site.checkpoint.layout, "layer": site.layer, "sentences": sentences}
+        args |= {"spans": spans, "rule": rule, "features": features, "shared": shared}
         found.append(
             Call(contrast, args, site.readings.key("contrast", digest(args)), sum(map(len, sentences)))
         )

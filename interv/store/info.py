@@ -110,4 +110,4 @@ class RunInfo(BaseModel):
     planned_rows: int
     finished: str | None = None  # a digest of the command and its files, once nothing is left to do
     versions: dict[str, str] = {}
-    missing_shards: list[str] = Field([], exclude=True)  # of shards that were read together
+    missing_shards: list[str] = Field(default=[], exclude=True)  # of shards that were read together

@@ -46,7 +46,7 @@ class Unembedding:
 
     def __call__(self, normed: Tensor) -> Tensor:
         logits = (self.layout["gain"] * normed).to(self.weight) @ self.weight
-        return capped(logits.float() + self.bias, self.layout).log_softmax(-1)
+        return capped(logits.float() + self.bias, dict(self.layout)).log_softmax(-1)
 
 
 def batches(count: int, size: int, epochs: int, seed: int) -> list[Tensor]:

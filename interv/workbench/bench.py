@@ -44,9 +44,10 @@ class Bench:
         from interv.engine.pilot import find_doses
 
         fitted, saved = fit_methods(self.plan, readings_for(self.plan, self.backend)), self.saved
-        for c in self.planned if saved and saved.strength is not None and saved.alpha is not None else ():
-            if (c.strength, c.schedule.name) == (saved.strength, saved.schedule):
-                fitted.solved[c] = saved.alpha  # the one that was confirmed, so it isn't solved again
+        if saved and saved.strength is not None and saved.alpha is not None:
+            for c in self.planned:
+                if (c.strength, c.schedule.name) == (saved.strength, saved.schedule):
+                    fitted.solved[c] = saved.alpha  # the one that was confirmed, so it isn't solved again
         find_doses(fitted)
         return fitted
 

@@ -35,7 +35,7 @@ def publish(folder: str | Path, to: str, *, private: bool = False, replace: bool
     api = HfApi()
     try:
         api.create_repo(to, private=private, exist_ok=True)
-        repository = api.repo_info(to)
+        repository = api.model_info(to)
         if private and not repository.private:
             raise InputError(f"{to} exists and is public. Choose another name, or drop --private.")
         there = files.keys() & {file.rfilename for file in repository.siblings or []}

@@ -66,6 +66,12 @@ def test_only_doses_within_the_kl_budget_count(run):
         assert board.filter(method="steering", goal="promote")["success"].item() == share
 
 
+def test_without_side_effects_there_are_curves_and_no_leaderboard(tiny, tmp_path):
+    run = small_sweep(tiny(), tmp_path, choices=ITEMS, prompts=None, method="steering")
+    assert run.leaderboard.is_empty() and "needs each dose's KL" in run.finding
+    assert run.tables["steerability"]["items"][0] == 4
+
+
 def test_the_terminal_speaks_of_items(run, capsys):
     print_run(run)
     shown = capsys.readouterr().out
