@@ -1,6 +1,6 @@
 """CPU adapter for ndif 0.1.2, plugged in through NDIF_DEFAULT_MODEL_ACTOR_CLASS.
 
-Only placement and time limits change. Queue, API, serialisation, execution and sandbox are stock.
+Only placement, time limits and the Hub's address change. Queue, API, serialisation, execution and sandbox are stock.
 A trusted request runs in-process; an untrusted one runs in the stock sandbox runner.
 """
 
@@ -21,6 +21,10 @@ from nnsight.modeling.huggingface import HuggingFaceModel
 # With the stock claim of one CPU, the fourth model would wait for ever.
 @ray.remote(num_cpus=0, max_restarts=-1)
 class CPUActor(SandboxModelDeployment):
+    @property
+    def folder(self):
+        return Path(json.loads(self.model_key.partition(":")[2])["repo_id"])
+
     def load_from_disk(self):
         torch.cuda.synchronize = lambda *a, **k: None  # called after every job
         self.gpu_mem_bytes_by_id = {}
@@ -30,7 +34,13 @@ class CPUActor(SandboxModelDeployment):
             "AWS_EC2_METADATA_DISABLED",
             "SSL_CERT_FILE",
             "NDIF_HOST",
+            "HF_ENDPOINT",
         )
+        # A test's models use the stand-in for the Hub that this file names, with a cache that starts empty.
+        for folder in self.folder.parents if self.folder.is_absolute() else ():
+            if (folder / "hub-address").exists():
+                os.environ["HF_ENDPOINT"] = (folder / "hub-address").read_text()
+                os.environ["HF_HOME"] = str(folder / "server-hub-cache")
         host.spawn = partial(host.spawn, timeout=600)  # the stock 30 s is too short on a busy machine
         model = HuggingFaceModel.from_model_key(
             self.model_key, dispatch=True, dtype=self.dtype_name, device="cpu", **self.kwargs
@@ -42,7 +52,7 @@ class CPUActor(SandboxModelDeployment):
         if os.environ.get("STRICT") == "1":  # what an ordinary API key gets, without needing Postgres
             request.trusted = False
         # A test sets the time limit of its own model's next job by leaving this file in the model's folder.
-        limit = Path(json.loads(self.model_key.partition(":")[2])["repo_id"]) / "next-time-limit"
+        limit = self.folder / "next-time-limit"
         usual = self.execution_timeout
         if limit.exists():
             while self.pool.ready.empty():  # or the job would time out before it had begun

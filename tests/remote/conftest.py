@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.artifacts.hub import Hub, using
+
 HOST = "http://127.0.0.1:8001"
 
 
@@ -25,6 +27,21 @@ def _server():
     from interv.backends.ndif import limits
 
     limits.QUEUE_SECONDS = 600  # so that a stuck server fails a test, and doesn't hold it overnight
+
+
+@pytest.fixture(scope="session", autouse=True)
+def servers_hub(tmp_path_factory):
+    """The sandbox of each model in a test's folder knows no other Hub."""
+    started = Hub(tmp_path_factory.mktemp("hub"))
+    (tmp_path_factory.getbasetemp() / "hub-address").write_text(started.host)
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def hub(servers_hub, tmp_path):
+    with using(servers_hub, tmp_path / "downloads"):
+        yield servers_hub
 
 
 @pytest.fixture(scope="session")

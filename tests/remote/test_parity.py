@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 import interv
-from interv.methods import CLEAN, PROMPTING, REGISTRY
-from tests.random_artifacts import settings_for
+from interv.methods import CLEAN, REGISTRY
+from tests.random_artifacts import save_lens, settings_for
 from tests.remote.comparing import assert_same_rows
 from tests.support import ROOT, prompt_file
 
@@ -44,12 +44,12 @@ interv.sweep(**settings, out="sampled", temperature=0.8, samples=2)
 
 
 @pytest.fixture(scope="module")
-def settings(tiny, tmp_path_factory):
+def settings(tiny, servers_hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("parity")
     (folder / "own.py").write_text(OWN)
     np.save(folder / "vector.npy", np.random.default_rng(0).normal(size=32).astype("float32"))
     chosen = {
-        "method": [*REGISTRY, PROMPTING, f"{folder / 'own.py'}:Own"],
+        "method": [*REGISTRY, f"{folder / 'own.py'}:Own"],
         "vector": str(folder / "vector.npy"),
         "topic": TOPICS,
         "layer": 1,
@@ -61,13 +61,15 @@ def settings(tiny, tmp_path_factory):
         "judge": "none",
     }
     for name in REGISTRY:
-        chosen |= settings_for(name, tiny("llama"), 1, folder, TOPICS)
-    return chosen
+        chosen |= settings_for(name, tiny("llama"), 1, servers_hub.folder("parity"), TOPICS)
+    chosen |= {"sae": "parity/sae", "tuned_lens": "parity/tuned-lens", "reft": "parity/reft-r1"}
+    return chosen | {"hub": servers_hub.host}
 
 
 def sweeps(folder, package, settings):
     """In a process and with a cache of their own, so that each place takes its own readings."""
-    env = os.environ | {"INTERV_CACHE": str(folder / "cache")}
+    env = os.environ | {"INTERV_CACHE": str(folder / "cache"), "HF_HOME": str(folder / "hub")}
+    env["HF_ENDPOINT"] = settings.pop("hub")
     env |= {} if package == ROOT else {"PYTHONPATH": str(package)}
     command = [sys.executable, "-c", SWEEPS, str(package), json.dumps(settings)]
     subprocess.run(command, cwd=folder, env=env, check=True, timeout=900)
@@ -90,7 +92,7 @@ def remote(request, tiny, settings, tmp_path_factory):
 
 
 @pytest.mark.parametrize("decoding", ["greedy", "sampled"])
-@pytest.mark.parametrize("method", [*REGISTRY, PROMPTING, CLEAN, "own"])
+@pytest.mark.parametrize("method", [*REGISTRY, CLEAN, "own"])
 def test_a_method_gives_the_same_tokens_and_metrics_as_a_local_run(remote, local, method, decoding):
     there, here = (rows[decoding].filter(method=method) for rows in (remote, local))
     assert_same_rows(there, here)
@@ -104,3 +106,30 @@ def test_the_compared_rows_cover_each_schedule_and_position(remote):
     edited = remote["greedy"].filter(method="logit-lens").drop_nulls("alpha")
     assert edited.select("schedule", "positions").n_unique() == 6
     assert edited.filter(schedule="until-hit")["success"].any()
+
+
+def test_a_span_and_a_users_trace_and_schedule_give_the_local_rows_for_conversations_at_found_doses(
+    tiny, hub, tmp_path, monkeypatch, submitted
+):
+    example = ROOT / "experiments/examples/own_trace.py"
+    save_lens(hub.folder("parity/gpt2-lens"), tiny("gpt2"))
+    turns = [("user", "Hello"), ("assistant", "Hi there"), ("user", "What do dogs like?")]
+    given = {
+        "method": ["steering", "tuned-lens", f"{example}:Mlp"],
+        "tuned_lens": "parity/gpt2-lens",
+        "schedule": f"{example}:fade",
+        "layer": "0-1",
+        "topic": "coffee",
+        "prompts": [[{"role": role, "content": text} for role, text in turns], "Today I"],
+        "system": "Be brief.",
+        "max_new_tokens": 4,
+        "judge": "none",
+    }
+    rows = {}
+    for place in ("remote", "model"):
+        monkeypatch.setenv("INTERV_CACHE", str(tmp_path / f"{place} cache"))
+        rows[place] = interv.sweep(**given, **{place: tiny("gpt2")}, out=tmp_path / place).generations
+    assert_same_rows(rows["remote"], rows["model"])
+    for method in ("steering", "tuned-lens", "mlp"):
+        assert rows["remote"].filter(method=method)["token_ids"].n_unique() > 2
+    assert len(submitted) <= 5

@@ -29,7 +29,7 @@ def test_the_llama_preset_sweeps_a_hosted_llama_with_no_weights_and_no_trace_of_
     model = json.loads((tmp_path / "run" / "run.json").read_text())["model"]
     assert (model["id"], model["dtype"], model["remote"]) == (SMOL, server_dtype, True)
     rows = interv.load(tmp_path / "run").generations
-    assert set(rows["method"]) == {"clean", "prompting", "logit-lens", "steering", "probe"}
+    assert set(rows["method"]) == {"clean", "prompting", "logit-lens", "steering", "probe", "logit-bias"}
     edited = rows.filter(strength=0.74)
     assert edited["layer"].unique().to_list() == [25]
     assert edited["edit_distance"].is_between(0.3, 1.5).all()

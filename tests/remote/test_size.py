@@ -3,15 +3,15 @@ from tests.remote.comparing import assert_same_rows
 from tests.support import GPT2
 
 
-def test_the_default_sweep_on_gpt2_takes_four_small_jobs_and_matches_a_local_one(
+def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one(
     tmp_path, monkeypatch, own_cache, submitted
 ):
     # Shorter texts leave the requests as large. tests/backends checks that longer ones need no more jobs.
     settings = {"judge": "none", "max_new_tokens": 2}
     there = interv.sweep(remote=GPT2, out=tmp_path / "remote", **settings)
     print("Requests, in MB:", [round(size / 1e6, 2) for size in submitted])
-    assert len(submitted) <= 4
-    assert max(submitted) < 20e6
+    assert len(submitted) <= 5
+    assert max(submitted) < 1e6
 
     monkeypatch.setenv("INTERV_CACHE", str(tmp_path / "another"))
     here = interv.sweep(model=GPT2, device="cpu", out=tmp_path / "local", **settings)

@@ -1,9 +1,7 @@
 import nnsight
 from transformers import AutoTokenizer
 
-from interv.workbench.explain import explain
-from interv.workbench.intervention import load_intervention
-from interv.workbench.steer import steer
+from interv import explain, load_intervention, steer
 from tests.support import PROMPTS
 
 
