@@ -73,12 +73,11 @@ def _remote_default(papers_judge: Callable[[], Rater]) -> str:
     from interv.backends.ndif import first_hosted
     from interv.judges.check import check
 
-    if not first_hosted([PAPERS_JUDGE]):
-        progress.say(f"The server doesn't offer {PAPERS_JUDGE}, so the judge is builtin.")
-        return "builtin"
     try:
+        if not first_hosted([PAPERS_JUDGE]):
+            raise InputError(f"The server doesn't offer {PAPERS_JUDGE}.")
         check(papers_judge())
     except (InputError, RunError) as error:
-        progress.say(f"The judge is builtin, because the default on NDIF can't be used: {error}")
+        progress.say(f"The judge is builtin, because the default on NDIF can't be used. {error}")
         return "builtin"
     return f"ndif:{PAPERS_JUDGE}"

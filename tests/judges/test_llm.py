@@ -121,6 +121,7 @@ def test_a_remote_sweep_gets_the_papers_judge_when_the_server_offers_it(roomy, m
 
     monkeypatch.setattr("interv.backends.ndif.first_hosted", lambda names: names[0] if hosted else None)
     monkeypatch.setattr(choosing, "open_backend", backend)
+    monkeypatch.setattr("interv.judges.check.check", lambda rater: None)  # which a random model fails
     judge = choosing.assemble(JudgeSettings(), True, None, None)
     assert opened == [("meta-llama/Llama-3.1-8B-Instruct", True)] * hosted
     assert isinstance(judge.rater, LlmRater) == hosted

@@ -1,6 +1,7 @@
 """CPU adapter for ndif 0.1.2, plugged in through NDIF_DEFAULT_MODEL_ACTOR_CLASS.
 
-Only placement, time limits and the Hub's address change. Queue, API, serialisation, execution and sandbox are stock.
+Only placement, time limits and the Hub's address change, and the socket's bytes are counted.
+Queue, API, serialisation, execution and sandbox are stock.
 A trusted request runs in-process; an untrusted one runs in the stock sandbox runner.
 """
 
@@ -13,9 +14,25 @@ from pathlib import Path
 
 import ray
 import torch
-from ndif.services.ray.sandbox import host
+from ndif.services.ray.sandbox import host, protocol
 from ndif.services.ray.sandbox.model import SandboxModelDeployment
 from nnsight.modeling.huggingface import HuggingFaceModel
+
+
+def record_frames():
+    """A list that gets the size of each message to or from the sandbox."""
+    sizes, send, receive = [], protocol.send_frame, protocol.recv_frame
+
+    def sending(socket, data):
+        sizes.append(len(data))
+        send(socket, data)
+
+    def receiving(socket):
+        sizes.append(len(data := receive(socket)))
+        return data
+
+    protocol.send_frame, protocol.recv_frame = sending, receiving
+    return sizes
 
 
 # With the stock claim of one CPU, the fourth model would wait for ever.
@@ -28,6 +45,7 @@ class CPUActor(SandboxModelDeployment):
     def load_from_disk(self):
         torch.cuda.synchronize = lambda *a, **k: None  # called after every job
         self.gpu_mem_bytes_by_id = {}
+        self.frames = record_frames()
         host.RUNNER_ENV += (
             "HF_HUB_OFFLINE",
             "HF_HUB_DISABLE_TELEMETRY",
@@ -63,6 +81,8 @@ class CPUActor(SandboxModelDeployment):
             await super().run(request)
         finally:
             self.execution_timeout = usual
+            (Path.home() / "last-socket-bytes").write_text(str(sum(self.frames)))
+            self.frames.clear()
 
     def interrupt(self):
         # The stock code can kill a worker thread that has already gone idle. That thread then

@@ -53,7 +53,7 @@ def test_each_release_is_fetched_inside_the_job(hub, tmp_path, monkeypatch, subm
     saes = [put_gpt2_sae(hub, 2), put_llama_scope(hub, 1, 32, 32768), put_instruct_sae(hub, 32, 65536)]
     saes.append("eleuther/saes:layers.1")
     save_lens(hub.folder(f"spaces/{published.LENS_SPACE}/lens/deep"), model)
-    weight = torch.randn(40, 32, generator=torch.Generator().manual_seed(0))
+    weight = torch.randn(40, 32, generator=torch.Generator().manual_seed(0)) / 32**0.5
     save_reft(hub.folder("pyvene/reft"), 25, weight, [f"coffee {row}" for row in range(40)])
     entry = {"tuned_lens": "deep", "reft": {"repo": "pyvene/reft", "layers": [25]}}
     monkeypatch.setitem(published._data()["checkpoints"], model, entry)

@@ -19,7 +19,7 @@ def model(tmp_path_factory):
 def test_a_hosted_judge_gives_the_local_scores_and_perplexities_in_one_job(model, submitted, monkeypatch):
     monkeypatch.setattr("interv.judges.rubrics.LEAST_MASS", 1e-12)  # a random model rarely writes a digit
     there, here = (assemble(JudgeSettings(judge=at + model), True, "cpu", None) for at in ("ndif:", ""))
-    assert (there.info.setting, here.info.setting) == (f"ndif:{model}", f"local:{model}")
+    assert (there.rater.setting, here.rater.setting) == (f"ndif:{model}", f"local:{model}")
 
     found, expected = (pl.concat(judge.score(PAIRS)).sort("text") for judge in (there, here))
     assert found.select("coherence", "perplexity").drop_nulls().height == len(PAIRS)

@@ -11,9 +11,10 @@ import pytest
 
 import interv
 from interv.methods import CLEAN, REGISTRY
+from tests.models.families import save_model
 from tests.random_artifacts import save_lens, settings_for
 from tests.remote.comparing import assert_same_rows
-from tests.support import ROOT, prompt_file
+from tests.support import ROOT, prompt_file, small_sweep
 
 TOPICS = ["coffee", "San Francisco"]
 
@@ -109,14 +110,15 @@ def test_the_compared_rows_cover_each_schedule_and_position(remote):
 
 
 def test_a_span_and_a_users_trace_and_schedule_give_the_local_rows_for_conversations_at_found_doses(
-    tiny, hub, tmp_path, monkeypatch, submitted
+    hub, tmp_path, monkeypatch, submitted
 ):
+    model = save_model("gptj", tmp_path / "gptj")  # its blocks return tuples, and its head has a bias
     example = ROOT / "experiments/examples/own_trace.py"
-    save_lens(hub.folder("parity/gpt2-lens"), tiny("gpt2"))
+    save_lens(hub.folder("parity/gptj-lens"), model)
     turns = [("user", "Hello"), ("assistant", "Hi there"), ("user", "What do dogs like?")]
     given = {
         "method": ["steering", "tuned-lens", f"{example}:Mlp"],
-        "tuned_lens": "parity/gpt2-lens",
+        "tuned_lens": "parity/gptj-lens",
         "schedule": f"{example}:fade",
         "layer": "0-1",
         "topic": "coffee",
@@ -128,8 +130,17 @@ def test_a_span_and_a_users_trace_and_schedule_give_the_local_rows_for_conversat
     rows = {}
     for place in ("remote", "model"):
         monkeypatch.setenv("INTERV_CACHE", str(tmp_path / f"{place} cache"))
-        rows[place] = interv.sweep(**given, **{place: tiny("gpt2")}, out=tmp_path / place).generations
+        rows[place] = interv.sweep(**given, **{place: model}, out=tmp_path / place).generations
     assert_same_rows(rows["remote"], rows["model"])
     for method in ("steering", "tuned-lens", "mlp"):
         assert rows["remote"].filter(method=method)["token_ids"].n_unique() > 2
     assert len(submitted) <= 5
+
+
+def test_a_multimodal_wrapper_gives_the_local_rows(tmp_path, monkeypatch):
+    model, rows = save_model("gemma3", tmp_path / "gemma3"), []
+    for place in ({"remote": model}, {}):
+        monkeypatch.setenv("INTERV_CACHE", str(tmp_path / f"cache {len(rows)}"))
+        given = {"method": ["steering", "logit-lens"], "topic": "coffee", "alpha": 5.0, **place}
+        rows.append(small_sweep(model, tmp_path / str(len(rows)), **given).generations)
+    assert_same_rows(*rows)

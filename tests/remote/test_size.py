@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import interv
 from tests.remote.comparing import assert_same_rows
 from tests.support import GPT2
@@ -16,3 +19,8 @@ def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one
     monkeypatch.setenv("INTERV_CACHE", str(tmp_path / "another"))
     here = interv.sweep(model=GPT2, device="cpu", out=tmp_path / "local", **settings)
     assert_same_rows(there.generations, here.generations)
+
+    # The last job generated. Logits that a trace reads and assigns would cross three times a step.
+    root = Path(os.environ.get("NDIF_LOCAL_DIR", "~/.cache/ndif")).expanduser()
+    crossings = int((root / "home/last-socket-bytes").read_text()) / (len(there.generations) * 2 * 50257 * 4)
+    assert 0.5 < crossings < 2

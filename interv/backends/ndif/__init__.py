@@ -12,6 +12,7 @@ dispatch  keeping jobs in flight until every call has its result
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from interv._util import progress
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
+    from interv.backends.ndif.hosting import Deployment
 
 
 def open_ndif(
@@ -34,17 +36,16 @@ def open_ndif(
     deployments = ranked(candidates, read_hosting(server), server.is_public)
     check_versions(server)
 
-    def open_next() -> Backend:
-        deployment = deployments.pop(0)
+    def opened(deployment: Deployment, *others: Deployment) -> Backend:
         checkpoint = open_checkpoint(deployment.id, deployment.revision or revision)
         chosen = checkpoint.id if name == checkpoint.id else f"{checkpoint.id} for {name}"
         loading = "" if deployment.state == "running" else ", which has to load it first"
         progress.say(f"Using {chosen} on NDIF at {server.host}{loading}")
         backend = NdifBackend(server, deployment, checkpoint, batch_size, jobs)
-        backend.instead = open_next if deployments else None
+        backend.instead = partial(opened, *others) if others else None
         return backend
 
-    return open_next()
+    return opened(*deployments)
 
 
 def settled(backend: Backend) -> Backend:

@@ -14,7 +14,13 @@ from interv.backends.ndif.server import RESUME, ModelRefused, Server
 from interv.errors import RunError
 
 _STATES = {"PROVISIONING": "loading the model", "DEPLOYING": "loading the model", "RUNNING": "running"}
-_PASSING = ("try again later", "cancelled or preempted", "re-sending it usually", "for the runner socket")
+_PASSING: tuple[str, ...] = (
+    "try again later",
+    "cancelled or preempted",
+    "re-sending it usually",
+    "for the runner socket",
+)
+_PASSING += ("localentrynotfounderror", "readtimeout", "remoteprotocolerror")  # from the Hub, inside a job
 _REFUSED = ("could not deploy this model", "hotswapping is not supported")
 _MEMORY = ("out of memory", "outofmemory", "can't allocate memory", "memoryerror")
 
