@@ -23,7 +23,7 @@ REPORT = "import sys, interv; interv.write_report(sys.argv[1]); assert 'torch' n
 RANK = """import sys, interv
 interv.load(sys.argv[1]).leaderboard
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
-FIRST_SEED = 20_000  # far from the seeds of the tests, and from those on which the intervals were designed
+FIRST_SEED = 30_000  # far from the seeds of the tests, and from those on which the intervals were designed
 
 
 def cpu_seconds() -> float:
@@ -68,11 +68,12 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--coverage", action="store_true", help="measure the intervals instead")
     parser.add_argument("--memory", action="store_true", help="rank 48,000 prompts instead (Linux only)")
-    parser.add_argument("--runs", type=int, default=400, help="simulated runs for --coverage")
+    parser.add_argument("--runs", type=int, default=1000, help="simulated runs for --coverage")
     options = parser.parse_args()
     if options.coverage:
-        for prompts, topics in (24, 2), (32, 2), (70, 10), (210, 10):
+        for prompts, topics in (24, 2), (32, 2), (70, 10):
             measure_coverage(options.runs, prompts, topics)
+        measure_coverage(options.runs // 4, 210, 10)
     elif options.memory:
         measure_memory(48_000)
     else:

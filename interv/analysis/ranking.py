@@ -16,6 +16,9 @@ from interv.analysis.wording import WORDS
 
 FEW_PROMPTS = 10  # too few to show how far a prompt's texts go together
 NEAR = 1.0  # points either side of the floor, in which the successes show how much its error matters
+# The best dose's true rate lies between the held-out rate and the rate in hindsight. Intervals reach this
+# share of the way up, which simulation chose: at one half they miss a weak method's too often.
+SHORTFALL = 2 / 3
 
 Entry = tuple[str, str, str | None]  # conditions.ENTRY
 _DIFFERENCE: dict[str, type] = dict.fromkeys([*BOARD, "series", "site", "other", "other_site"], str)
@@ -52,7 +55,7 @@ class Ranking:
         errors -= np.bincount(self.cells["inviting"].to_numpy()[cells], near / (2 * NEAR), 2) @ floors
         errors *= (prompts / max(prompts - 3, 1)) ** 0.5 / total  # about what Student's t would allow
         most, least = (int(total), len(turn)) if prompts >= FEW_PROMPTS else (prompts, prompts)
-        return Estimate(value, errors, most, least, max(hindsight.sum() / total - value, 0) / 2)
+        return Estimate(value, errors, most, least, SHORTFALL * max(hindsight.sum() / total - value, 0))
 
     def _shared(self, *entries: Entry) -> np.ndarray:
         return np.logical_and.reduce([self.sums[entry][0] > 0 for entry in entries])

@@ -61,8 +61,7 @@ class Estimate(NamedTuple):
     errors: np.ndarray  # each prompt's part in the error. Subtracting two estimates' parts pairs them.
     texts: int
     independent: int  # the observations to claim when they all agree
-    # A chosen dose falls short of the best one by about as much as hindsight flatters it: half of the gap.
-    shortfall: float
+    shortfall: float  # how far the chosen doses may fall short of the best ones
 
     def interval(self) -> Rate:
         p, n, variance = self.value, self.independent, float(self.errors @ self.errors)
