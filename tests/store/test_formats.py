@@ -1,8 +1,10 @@
 """What a release stored opens in every later one. Never remake `format1`: add a folder for a new format."""
 
+import shutil
 from pathlib import Path
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 import interv
@@ -19,7 +21,20 @@ def test_a_format_1_run_opens_whole_and_gives_a_report(tmp_path):
     assert run.generations["prompt"][0] in run.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_format_1_intervention_still_gives_the_stored_texts():
     stored = interv.load(STORED / "run").generations.filter(method="logit-lens", strength=0.5)
     rows = interv.steer(stored["prompt"].to_list(), STORED / "intervention", device="cpu")
     assert rows.filter(method="logit-lens")["text"].to_list() == stored["text"].to_list()
+
+
+@pytest.mark.slow
+def test_a_format_1_run_is_widened_with_its_own_rows_prompts_and_scores_kept(tmp_path):
+    shutil.copytree(STORED / "run", tmp_path / "run")
+    old = interv.load(tmp_path / "run").generations
+    settings = {"method": ["logit-lens", "steering"], "topic": "snow", "max_prompts": 4, "max_new_tokens": 8}
+    run = interv.sweep(**settings, strength=[0.2, 0.3, 0.5], device="cpu", judge="none", out=tmp_path / "run")
+    kept = run.generations.filter(pl.col("strength").ne_missing(0.3))
+    assert_frame_equal(kept.drop("scorer"), old.drop("scorer"), check_row_order=False)
+    assert run.generations.height == old.height + 2 * 4 and not run.results.incomplete
+    assert set(run.generations["prompt"]) == set(old["prompt"]) and run.summary["kl"].null_count() == 0
