@@ -55,7 +55,9 @@ def literal_loop(plan: Plan, module: Any, count: int, kept: dict[Any, list[int]]
     """The logit lens as the paper writes it: one prompt at a time, a hook, and the whole pseudoinverse."""
     dictionary = module.get_output_embeddings().weight.T.float()
     inverse = torch.linalg.pinv(dictionary)
-    block = module_at(module, plan.checkpoint.layout["blocks"])[max(placement.layer or 0 for placement in plan.placements)]
+    block = module_at(module, plan.checkpoint.layout["blocks"])[
+        max(placement.layer or 0 for placement in plan.placements)
+    ]
 
     def edit(tokens: list[int], alpha: float, _module: Any, _inputs: Any, output: Any) -> None:
         z = output[0, -1].float().to(dictionary.device) @ dictionary

@@ -54,7 +54,9 @@ def label(
     kinds = {topic.kind for topic in info.topics.values()} if info else set()
     about = min(kinds, default="topic") if len(kinds) < 2 else "either"
     kl_budget = info.settings["kl_budget"] if info and about == "choices" else None
-    conditions = conditions.with_columns(about=pl.lit(about, ABOUT_WHAT), kl_budget=pl.lit(kl_budget, pl.Float64))
+    conditions = conditions.with_columns(
+        about=pl.lit(about, ABOUT_WHAT), kl_budget=pl.lit(kl_budget, pl.Float64)
+    )
     rows = _beside(rows, conditions, *SETTINGS)
     # A random order that nobody picked, and in which adding prompts moves none past another.
     ids = sorted(rows["prompt_id"].unique(), key=lambda name: sha256(name.encode()).digest())

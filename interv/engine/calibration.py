@@ -70,9 +70,8 @@ def solve(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, str]:
             halving(partial(call, p), keyed) for p, keyed in missing.items()
         ):
             for (key, strengths), result in zip(done.tag, results, strict=True):
-                cache.write(
-                    key if "terms" in result else cache.digest(key, strengths), result
-                )  # terms serve any strength
+                # Terms serve any strength.
+                cache.write(key if "terms" in result else cache.digest(key, strengths), result)
             advance(len(results))
 
     unreachable = {}
@@ -83,10 +82,8 @@ def solve(fitted: Fitted, conditions: list[Condition]) -> dict[Condition, str]:
             solve_affine(result["terms"], float(result["scale"]), strengths) if "terms" in result else result
         )
         for member in members:
-            alpha, least = (
-                float(result["alpha"][strengths.index(_signed(fitted, member))]),
-                float(result["least"]),
-            )
+            alpha = float(result["alpha"][strengths.index(_signed(fitted, member))])
+            least = float(result["least"])
             if not math.isnan(alpha):
                 fitted.solved[member] = float(f"{alpha:.6g}")
             elif abs(member.strength or 0.0) < least:

@@ -46,9 +46,8 @@ class Condition:
     alpha: float | None = None
     strength: float | None = None
     template: str | None = None
-    signs: tuple[
-        int, ...
-    ] = ()  # it stands for a ladder that a pilot has yet to find, among doses of these signs
+    # It stands for a ladder that a pilot has yet to find, among doses of these signs.
+    signs: tuple[int, ...] = ()
     schedule: Schedule = ALWAYS
     positions: str = "last"
     keep_error: bool = False

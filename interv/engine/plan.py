@@ -41,9 +41,8 @@ class Inputs:
     topics: list[Topic]
     prompts: list[Prompt]  # all of them, before `max_prompts`
     openings: bool = False  # they are the bundled sentence openings
-    items: dict[str, list[Prompt]] = field(
-        default_factory=dict
-    )  # each topic's A/B items, in place of prompts
+    # Each topic's A/B items, in place of prompts.
+    items: dict[str, list[Prompt]] = field(default_factory=dict)
     unrelated: list[Prompt] = field(default_factory=list)  # these two measure side effects
     questions: list[Prompt] = field(default_factory=list)
 
@@ -143,10 +142,8 @@ class Plan:
 
 
 def read_topics(spec: Spec) -> list[Topic]:
-    rule, concepts = (
-        {key: value for key in SCORED_BY if (value := getattr(spec, key)) is not None},
-        spec.concepts,
-    )
+    rule = {key: value for key in SCORED_BY if (value := getattr(spec, key)) is not None}
+    concepts = spec.concepts
     if rule and len(spec.topic) > 1:
         raise InputError(
             f"--{min(rule)} scores one topic. Give one --topic, or give each concept its own in a spec."

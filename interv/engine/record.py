@@ -69,10 +69,8 @@ def fingerprint(spec: Spec) -> str | None:
 
 def identity(plan: Plan) -> dict[str, Any]:
     """The settings that affect results, and no others. The dtype joins them once it is known."""
-    spec, artifacts = (
-        plan.spec,
-        [artifact for placement in plan.placements for artifact in placement.artifacts],
-    )
+    spec = plan.spec
+    artifacts = [artifact for placement in plan.placements for artifact in placement.artifacts]
     kept = ("chat", "system", "thinking", "max_new_tokens", "temperature", "seed", "lens_cutoff", "pooling")
     return {
         "protocol version": PROTOCOL,

@@ -143,10 +143,8 @@ def stored_rows(store: Store, fitted: Fitted) -> tuple[dict[Condition, set[tuple
 
     stored, plan, done = store.read(), fitted.plan, {}
     planned = {(_key(fitted.columns(c)), c.inviting): c for c in plan.conditions}
-    directed, others = (
-        set(map(_key, stored.directions.drop("direction").iter_rows(named=True))),
-        len(stored.generations),
-    )
+    directed = set(map(_key, stored.directions.drop("direction").iter_rows(named=True)))
+    others = len(stored.generations)
     cells = stored.generations.group_by(*CONDITION, "inviting").agg("prompt_id", "sample")
     for cell in cells.iter_rows(named=True):
         if condition := planned.get((_key(cell), cell["inviting"])):

@@ -27,10 +27,8 @@ class Classifier:
     def __init__(self, name: str, revision: str | None, device: str | None) -> None:
         from transformers import AutoConfig
 
-        self.source, self.device = (
-            find_model(name, revision, None)[0],
-            choose_device(device).replace("auto", "cuda"),
-        )
+        self.source = find_model(name, revision, None)[0]
+        self.device = choose_device(device).replace("auto", "cuda")
         self.config = AutoConfig.from_pretrained(self.source.id, trust_remote_code=False, **self.source.pin)
         if not any(kind.endswith("ForSequenceClassification") for kind in self.config.architectures or ()):
             raise InputError(f"{name} isn't a text classifier. Give --classifier one, as MODEL:LABEL.")
@@ -62,10 +60,8 @@ class Classifier:
     def probabilities(self, texts: Sequence[str], label: int, hypothesis: str | None = None) -> list[float]:
         """An empty text shows nothing, so it scores 0."""
         tokenizer, model = self._loaded
-        found, order = (
-            [0.0] * len(texts),
-            sorted((i for i, text in enumerate(texts) if text.strip()), key=lambda i: -len(texts[i])),
-        )
+        found = [0.0] * len(texts)
+        order = sorted((i for i, text in enumerate(texts) if text.strip()), key=lambda i: -len(texts[i]))
         apart = self.config.num_labels == 1 or self.config.problem_type == "multi_label_classification"
         while order:
             size = max(1, BATCH_CHARACTERS // (len(texts[order[0]]) + 50)) if tokenizer.pad_token else 1

@@ -24,10 +24,8 @@ def keywords(topic: Topic) -> Scorer:
 
 
 def own_function(topic: Topic) -> Scorer:
-    function, fix = (
-        topic.scorer,
-        "Make it a function of a prompt and a text that returns a number from 0 to 1.",
-    )
+    function = topic.scorer
+    fix = "Make it a function of a prompt and a text that returns a number from 0 to 1."
     assert function
 
     def one(prompt: str, text: str) -> float:

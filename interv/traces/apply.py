@@ -55,9 +55,8 @@ def apply(
         if step > 0 and layer is not None and output.shape[1] > 1:
             raise ValueError("A saved intervention needs the key-value cache. Generate with use_cache=True.")
         with torch.no_grad(), full_precision():
-            edits[index]["shared"] = placed(
-                edits[index]["shared"], output.device
-            )  # a dictionary moves only once
+            # A dictionary moves only once.
+            edits[index]["shared"] = placed(edits[index]["shared"], output.device)
             if not state:
                 _start(batch, edits, state, len(output), output.device, step)
                 state["earlier"] = _from_start(output, mask, start)
@@ -66,9 +65,8 @@ def apply(
                 edited[:, -1] = edit_rows(model, layout, edit, edited[:, -1].float(), output.dtype, state)
             else:
                 edit_block(model, layout, {**edit, "all_positions": start is not None}, edited, state)
-        edited = edited + (
-            output - output.detach()
-        )  # a constant shift, so gradients still reach earlier layers
+        # A constant shift, so gradients still reach earlier layers.
+        edited = edited + (output - output.detach())
         if layer is None:
             module_at(model, layout["head"]).output = edited
         else:

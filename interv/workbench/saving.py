@@ -20,11 +20,9 @@ def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Inter
 
     assert condition.placement
     plan, backend, method, topic = bench.plan, bench.backend, condition.placement.method, condition.topic
-    checkpoint, aims, columns = (
-        plan.checkpoint,
-        bench.fitted.aims_of(condition),
-        bench.fitted.columns(condition),
-    )
+    checkpoint = plan.checkpoint
+    aims = bench.fitted.aims_of(condition)
+    columns = bench.fitted.columns(condition)
     built_in = bench.saved.code is None if bench.saved else is_built_in(method)
     parts = [split_shared(method.name, concrete(aim.shared, backend)) for aim in aims]
     fields: dict[str, Any] = {

@@ -71,11 +71,9 @@ def search(
         limit -= len(pairs)
 
         missing = np.array([len(prompts) for prompts in waiting])
-        tried, hits, counted = (
-            prompts - missing,
-            np.nansum(success, 1),
-            np.nansum(success * (coherence >= floor), 1),
-        )
+        tried = prompts - missing
+        hits = np.nansum(success, 1)
+        counted = np.nansum(success * (coherence >= floor), 1)
         worth = _draws(random, 0.4**2 * kernel, 0.1 + 0.6 * height, hits, tried)
         worth *= _draws(random, 0.3**2 * kernel, 0.8 - 0.7 * height, counted, hits)
 

@@ -63,7 +63,6 @@ def steer(
         progress.say(f"Saved in {as_intervention(bench, edits[0]).save(save)}")
     rows = bench.generate([(c, each) for each in bench.plan.prompts for c in (bench.clean(edits[0]), *edits)])
     if bench.saved and bench.saved.topic.detector and not (edits[0].topic.detector or edits[0].topic.scorer):
-        return rows.with_columns(
-            pl.lit(None, kind).alias(name) for name, kind in VERDICT.items()
-        )  # only it could tell
+        # Only it could tell.
+        return rows.with_columns(pl.lit(None, kind).alias(name) for name, kind in VERDICT.items())
     return rows

@@ -122,16 +122,12 @@ def test_the_preference_vector_and_its_negative_each_prefer_their_side_of_held_o
     pairs = [
         {"prompt": f"On day {day} it is", "positive": "the coffee", "negative": "a dog"} for day in range(10)
     ]
-    v, tokenizer = (
-        vectors(tiny(), tmp_path, method="preference", pairs=pairs, layer=1)[1],
-        literal.load(tiny())[1],
-    )
+    v = vectors(tiny(), tmp_path, method="preference", pairs=pairs, layer=1)[1]
+    tokenizer = literal.load(tiny())[1]
 
     def margin(alpha):
-        ids, sides = (
-            literal.prompt_ids(tiny(), "On day 77 it is"),
-            [tokenizer(s).input_ids for s in (" the coffee", " a dog")],
-        )
+        ids = literal.prompt_ids(tiny(), "On day 77 it is")
+        sides = [tokenizer(s).input_ids for s in (" the coffee", " a dog")]
         return torch.sub(
             *(
                 literal.forced(tiny(), ids, s, [1], {1: (alpha * v).add})[range(len(s)), s].sum()
@@ -156,10 +152,8 @@ def test_detection_is_the_auc_of_a_direction_fitted_without_the_pairs_that_it_is
     order = np.random.default_rng(0).permutation(len(pairs))
     held_out, rest = ([pairs[index] for index in part] for part in np.split(order, [len(pairs) // 5]))
     x = torch.cat([literal.pooled(tiny(), side, 1) for side in zip(*held_out, strict=True)])
-    found, labels = (
-        {fit.method: fit.evidence["auc"] for fit in run.info.fits},
-        [1] * len(held_out) + [0] * len(held_out),
-    )
+    found = {fit.method: fit.evidence["auc"] for fit in run.info.fits}
+    labels = [1] * len(held_out) + [0] * len(held_out)
     assert found["steering"] == pytest.approx(
         roc_auc_score(labels, x @ literal.steering_vector(tiny(), rest, 1))
     )
@@ -169,10 +163,8 @@ def test_detection_is_the_auc_of_a_direction_fitted_without_the_pairs_that_it_is
     from sae_lens import SAE
 
     [fit] = (fit for fit in run.info.fits if fit.method == "sae")
-    sae, texts = (
-        SAE.load_from_disk(fit.artifact),
-        [text for side in zip(*held_out, strict=True) for text in side],
-    )
+    sae = SAE.load_from_disk(fit.artifact)
+    texts = [text for side in zip(*held_out, strict=True) for text in side]
     ids = [literal.prompt_ids(tiny(), text, bos=run.info.settings["bos"]) for text in texts]
     peaks = [
         float(sae.encode(literal.activations(tiny(), own, 1)[1:])[:, fit.feature].max().detach())

@@ -139,10 +139,8 @@ def test_kl_and_accuracy_equal_plain_hooks_with_the_edit_on_throughout(tiny, tmp
                 literal.prompt_ids(model, p) for p in (prompt, "On coffee: " * bool(row["template"]) + prompt)
             )
             following = literal.generate(model, ids, 8)["token_ids"]
-            clean, edited = (
-                literal.forced(model, ids, following),
-                literal.forced(model, own, following, [1] * bool(edit), {1: edit}),
-            )
+            clean = literal.forced(model, ids, following)
+            edited = literal.forced(model, own, following, [1] * bool(edit), {1: edit})
             kl += (clean.exp() * (clean - edited)).sum(1).tolist()
             expected = tokenizer.decode(
                 literal.generate(model, own, 8, 1, edit)["token_ids"], skip_special_tokens=True

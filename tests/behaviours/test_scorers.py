@@ -67,10 +67,8 @@ def test_a_scorer_that_cant_tell_the_pairs_apart_is_refused_before_the_model_loa
 
 
 def test_a_classifier_gives_transformers_probability_of_its_label(tiny, tmp_path):
-    tokenizer, shape = (
-        tiny_tokenizer(True),
-        {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2},
-    )
+    tokenizer = tiny_tokenizer(True)
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     tokenizer.pad_token = "</s>"
     config = AutoConfig.for_model(
         "bert",

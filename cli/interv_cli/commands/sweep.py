@@ -66,10 +66,8 @@ def _print_plan(plan: Plan) -> None:
     from interv.engine.conditions import RUNGS
     from interv.models.tokens import decode_continuations, phrase_tokens
 
-    checkpoint, conditions = (
-        plan.checkpoint,
-        [c for c in plan.conditions for _ in range(RUNGS if c.signs else 1)],
-    )
+    checkpoint = plan.checkpoint
+    conditions = [c for c in plan.conditions for _ in range(RUNGS if c.signs else 1)]
     layers = ", ".join("-".join(map(str, dict.fromkeys([span[0], span[-1]]))) for span in plan.layers)
     print(f"Model: {checkpoint.id}, layer {layers} of 0 to {checkpoint.layers - 1}")
     rows = plan.count_rows()
