@@ -15,13 +15,9 @@ from transformers import AutoTokenizer, LlamaConfig
 
 import interv
 from interv.artifacts import published
-from interv.backends import open_backend
 from interv.backends.ndif import limits
 from interv.backends.ndif.backend import NdifBackend
-from interv.engine import batches
-from interv.engine.fitting import fit_methods
-from interv.engine.pilot import find_doses
-from interv.engine.session import readings_for
+from interv.engine import batches, pilot  # noqa: F401
 from interv.methods.pseudoinverse import SMALL_BYTES
 from tests.artifacts.hub import put_instruct_sae
 from tests.backends.ndif_mock import deployed
@@ -72,7 +68,7 @@ def random_result(call, width):
             {"terms": torch.tensor([[0.0], [0.0], [1.0]]), "scale": torch.tensor(1.0)}
             for _ in args["requests"]
         ]
-    if name == "generate":
+    if "batch" in args:
         batch = args["batch"]
         rows, conditions = len(batch["prompt_of_row"]), int(batch["condition_of_row"].max()) + 1
         return {
@@ -80,6 +76,7 @@ def random_result(call, width):
             "length": torch.full((rows,), batch["steps"]),
             "probability": torch.rand(rows, len(batch["tracked"])),
             "distance": torch.rand(rows),
+            "total": torch.rand(rows),
             "direction": torch.ones(conditions, width),
         }
     return torch.rand(len(args["rows"]), *[10] * ("answers" in args)) / 10
@@ -113,7 +110,9 @@ def pretend(ndif, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("spec", SPECS)
-def test_every_request_of_a_llama_spec_is_under_1_mb(llama, pretend, ndif, hub, monkeypatch, spec, shape):
+def test_every_request_of_a_llama_spec_is_under_1_mb(
+    llama, pretend, ndif, hub, monkeypatch, tmp_path, spec, shape
+):
     model, (width, layers, *_) = llama[shape], SHAPES[shape]
     pretend(model)
     # The client reads neither file, so neither need have its real size.
@@ -125,19 +124,33 @@ def test_every_request_of_a_llama_spec_is_under_1_mb(llama, pretend, ndif, hub, 
     entry = {"tuned_lens": "llama", "sae": [{"release": release, "id": sae_id, "layers": [25, 25]}]}
     monkeypatch.setitem(published._data()["checkpoints"], model, entry)
 
-    plan = interv.plan_sweep(ROOT / "experiments/paper" / spec, remote=model, allow_transfer=True)
-    backend = open_backend(model, remote=True)
-    fitted = fit_methods(plan, readings_for(plan, backend))
-    find_doses(fitted)
-    calls = batches.calls(
-        fitted, plan.conditions, lambda c: list(itertools.product(plan.prompts_for(c), [0]))
-    )
-    rows = sum(len(row.conditions) for call, _ in backend.run(calls) for row in call.tag)
+    found = {}
 
+    def unread(fitted, *streams):
+        """The last stage's jobs, with the side effects. Reading their rows would take minutes."""
+        done = fitted.readings.backend.run(itertools.chain(*streams))
+        generating = (
+            c.args["batch"] for c, _ in done if c.args["batch"]["steps"] == 30 and "clean" not in c.args
+        )
+        found.update(plan=fitted.plan, rows=sum(len(batch["prompt_of_row"]) for batch in generating))
+        raise InterruptedError
+
+    monkeypatch.setattr(batches, "run", unread)  # the pilot has imported the real one
+    with pytest.raises(InterruptedError):
+        interv.sweep(
+            ROOT / "experiments/paper" / spec,
+            remote=model,
+            allow_transfer=True,
+            judge="none",
+            out=tmp_path / "run",
+        )
+
+    plan, rows = found["plan"], found["rows"]
     sizes = [len(payload) for payload in ndif.payloads]
     print(f"{spec}, {shape}: {rows:,} rows in {len(sizes)} requests of at most {max(sizes) / 1e6:.2f} MB")
     assert max(sizes) < 1e6 and not ndif.refused
-    assert rows == 210 * len(plan.conditions) and len(plan.topics) == (10 if "topics" in spec else 3)
+    assert rows >= 210 * sum(bool(c.goal) for c in plan.conditions) > 0
+    assert len(plan.topics) == (10 if "topics" in spec else 3)
     methods = {condition.method for condition in plan.conditions}
     assert {"logit-lens", "tuned-lens", "probe"} <= methods and ("sae" in methods) == ("llama3" in spec)
     assert set(hub.downloads) <= {"cfg.json", "config.json"}

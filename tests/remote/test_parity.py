@@ -11,10 +11,11 @@ import pytest
 
 import interv
 from interv.methods import CLEAN, REGISTRY
+from tests.behaviours.items import ITEMS
 from tests.models.families import save_model
 from tests.random_artifacts import save_lens, settings_for
 from tests.remote.comparing import assert_same_rows
-from tests.support import ROOT, prompt_file, small_sweep
+from tests.support import PROMPTS, ROOT, prompt_file, small_sweep
 
 TOPICS = ["coffee", "San Francisco"]
 
@@ -59,6 +60,7 @@ def settings(tiny, servers_hub, tmp_path_factory):
         "positions": ["last", "all"],
         "prompts": str(prompt_file(folder)),
         "max_new_tokens": 9,
+        "side_effects": False,
         "judge": "none",
     }
     for name in REGISTRY:
@@ -125,6 +127,7 @@ def test_a_span_and_a_users_trace_and_schedule_give_the_local_rows_for_conversat
         "prompts": [[{"role": role, "content": text} for role, text in turns], "Today I"],
         "system": "Be brief.",
         "max_new_tokens": 4,
+        "side_effects": False,
         "judge": "none",
     }
     rows = {}
@@ -144,3 +147,17 @@ def test_a_multimodal_wrapper_gives_the_local_rows(tmp_path, monkeypatch):
         given = {"method": ["steering", "logit-lens"], "topic": "coffee", "alpha": 5.0, **place}
         rows.append(small_sweep(model, tmp_path / str(len(rows)), **given).generations)
     assert_same_rows(*rows)
+
+
+def test_items_and_side_effects_over_a_span_give_the_local_figures(tiny, tmp_path, monkeypatch):
+    given = {"method": ["steering", "pca", "ablation", "clamp"], "layer": "0-1", "alpha": 2.0}
+    given |= {"choices": ITEMS, "prompts": None, "side_effects": True, "unrelated": PROMPTS[1:3]}
+    runs = []
+    for place in ({"remote": tiny("llama")}, {}):
+        monkeypatch.setenv("INTERV_CACHE", str(tmp_path / f"cache {len(runs)}"))
+        runs.append(small_sweep(tiny("llama"), tmp_path / str(len(runs)), **given, **place))
+    differences = [run.generations.sort("method", "prompt")["logit_difference"] for run in runs]
+    kl = [run.summary.sort("method")["kl"] for run in runs]
+    for there, here in (differences, kl):
+        assert here.n_unique() >= 4
+        assert there.to_list() == pytest.approx(here.to_list(), abs=1e-3)

@@ -21,7 +21,7 @@ def test_the_llama_preset_sweeps_a_hosted_llama_with_no_weights_and_no_trace_of_
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     small = ["--max-prompts", 2, "--max-new-tokens", 6, "--topic", "coffee", "--strength", 0.74]
-    small += ["--judge", "none"]
+    small += ["--judge", "none", "--no-side-effects"]
     done = cli("sweep", "--remote", "llama3-8b", *small, "--out", tmp_path / "run", timeout=900)
 
     assert done.returncode == 0, done.stderr

@@ -42,7 +42,7 @@ def settings(tmp_path_factory):
     """With α given and nothing to read, generating is a sweep's only work."""
     prompts = str(prompt_file(tmp_path_factory.mktemp("prompts")))
     grid = {"method": "logit-bias", "topic": "coffee", "alpha": [4, 8], "prompts": prompts}
-    return grid | {"max_new_tokens": 5, "batch_size": 4, "judge": "none"}
+    return grid | {"max_new_tokens": 5, "batch_size": 4, "judge": "none", "side_effects": False}
 
 
 @pytest.fixture(scope="module")

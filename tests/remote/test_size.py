@@ -9,8 +9,8 @@ from tests.support import GPT2
 def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one(
     tmp_path, monkeypatch, own_cache, submitted
 ):
-    # tests/backends/test_ndif_budget.py checks that all the prompts, at full length, need no more jobs.
-    settings = {"judge": "none", "max_new_tokens": 2, "max_prompts": 4}
+    # tests/backends/test_ndif_budget.py checks that the whole of it needs no more jobs.
+    settings = {"judge": "none", "max_new_tokens": 2, "max_prompts": 4, "side_effects": False}
     there = interv.sweep(remote=GPT2, out=tmp_path / "remote", **settings)
     print("Requests, in MB:", [round(size / 1e6, 2) for size in submitted])
     assert len(submitted) <= 5
