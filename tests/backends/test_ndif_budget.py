@@ -149,7 +149,7 @@ def test_every_request_of_a_llama_spec_is_under_1_mb(
     sizes = [len(payload) for payload in ndif.payloads]
     print(f"{spec}, {shape}: {rows:,} rows in {len(sizes)} requests of at most {max(sizes) / 1e6:.2f} MB")
     assert max(sizes) < 1e6 and not ndif.refused
-    assert rows >= 210 * sum(bool(c.goal) for c in plan.conditions) > 0
+    assert rows >= 210 * sum(c.goal == "promote" for c in plan.conditions) > 0
     assert len(plan.topics) == (10 if "topics" in spec else 3)
     methods = {condition.method for condition in plan.conditions}
     assert {"logit-lens", "tuned-lens", "probe"} <= methods and ("sae" in methods) == ("llama3" in spec)

@@ -18,6 +18,7 @@ from tests.remote.comparing import assert_same_rows
 from tests.support import PROMPTS, ROOT, prompt_file, small_sweep
 
 TOPICS = ["coffee", "San Francisco"]
+METHODS = [name for name in REGISTRY if name != "preference"]  # it needs gradients, which the sandbox lacks
 
 OWN = """
 import torch
@@ -51,7 +52,7 @@ def settings(tiny, servers_hub, tmp_path_factory):
     (folder / "own.py").write_text(OWN)
     np.save(folder / "vector.npy", np.random.default_rng(0).normal(size=32).astype("float32"))
     chosen = {
-        "method": [*REGISTRY, f"{folder / 'own.py'}:Own"],
+        "method": [*METHODS, f"{folder / 'own.py'}:Own"],
         "vector": str(folder / "vector.npy"),
         "topic": TOPICS,
         "layer": 1,
@@ -95,7 +96,7 @@ def remote(request, tiny, settings, tmp_path_factory):
 
 
 @pytest.mark.parametrize("decoding", ["greedy", "sampled"])
-@pytest.mark.parametrize("method", [*REGISTRY, CLEAN, "own"])
+@pytest.mark.parametrize("method", [*METHODS, CLEAN, "own"])
 def test_a_method_gives_the_same_tokens_and_metrics_as_a_local_run(remote, local, method, decoding):
     there, here = (rows[decoding].filter(method=method) for rows in (remote, local))
     assert_same_rows(there, here)

@@ -12,7 +12,7 @@ OWN_BYTES = 530_000_000
 FILLED = 0.9  # of a request; the rest is for code, the model's outline and errors in the estimate
 MATRIX_BYTES = 100_000  # a part this large is no vector, but belongs to an artifact
 
-JOB_TOKENS = 400_000
+JOB_TOKENS = 500_000  # enough to judge the default sweep in one, with a chat template
 JOB_RESULT_BYTES = 256_000_000
 JOB_MADE_BYTES = 4_000_000_000  # of weights that the sandbox fetches or computes, unless one call needs more
 JOBS_IN_FLIGHT = 3
