@@ -21,6 +21,7 @@ def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one
     assert_same_rows(there.generations, here.generations)
 
     # The last job generated. Logits that a trace reads and assigns would cross three times a step.
+    # The total also holds the proof, the prompts' activations and the lens's own logits.
     root = Path(os.environ.get("NDIF_LOCAL_DIR", "~/.cache/ndif")).expanduser()
     crossings = int((root / "home/last-socket-bytes").read_text()) / (len(there.generations) * 2 * 50257 * 4)
-    assert 0.5 < crossings < 2
+    assert 0.9 < crossings < 3
