@@ -11,7 +11,7 @@ from interv import store
 from interv._util import progress
 from interv.analysis import BUDGET, Results
 from interv.errors import InputError
-from interv.report import exports
+from interv.report import exports, formats, owning
 from interv.store.schema import Stored
 
 if TYPE_CHECKING:
@@ -68,18 +68,29 @@ class Run:
 
         return charts(self.results)
 
-    def report(self, path: Folder | None = None) -> Path:
+    def report(self, path: Folder | None = None, *, force: bool = False) -> Path:
         """Write the HTML report, by default into the run's folder."""
-        return write_report(self, out=path)
+        return write_report(self, out=path, force=force)
 
-    def export(self, folder: Folder, formats: Iterable[str] = exports.DEFAULT_FORMATS) -> list[Path]:
-        """Write each chart (svg, png, pdf) and table (csv, md, tex) in the formats that suit it."""
-        wanted = exports.check_formats(formats)
-        return exports.export(self.tables, self.charts, Path(folder).expanduser(), wanted)
+    def export(
+        self,
+        folder: Folder,
+        formats: Iterable[str] = exports.DEFAULT_FORMATS,
+        *,
+        width: str = "column",
+        force: bool = False,
+    ) -> list[Path]:
+        """Write each chart (svg, png, pdf) and table (csv, md, tex) in the formats that suit it.
+
+        `width` is a paper's "column" or "page". With `force`, files that interv didn't write are replaced.
+        """
+        kinds, points = exports.check_formats(formats), exports.check_width(width)
+        files = dict(exports.files(self.tables, self.charts, self.results.words, kinds, points))
+        return owning.write_all(Path(folder).expanduser(), files, owning.subject([self.results]), force)
 
     def save(self) -> Path:
         """Write summary.csv and report.html into the run's folder, and return the report's path."""
-        exports.write(self.folder / "summary.csv", exports.csv(self.summary))
+        owning.write(self.folder / "summary.csv", formats.csv(self.summary))
         return self.report()
 
 
@@ -118,17 +129,21 @@ def write_report(
     export: Folder | None = None,
     formats: Iterable[str] | None = None,
     budget: float | None = None,
+    width: str | None = None,
+    force: bool = False,
 ) -> Path:
     """Write one self-contained HTML file for these runs, and return its path.
 
     It goes to `out`, or else to a single run's report.html, or to comparison.html in the current folder.
-    `export` names a folder for the charts and tables, in `formats`. `budget` is as in `load`, and is
-    by default the first loaded run's.
+    `export` names a folder for the charts and tables, in `formats`, at `width` as in `Run.export`.
+    `budget` is as in `load`, and is by default the first loaded run's. A file that interv didn't write for
+    these runs is replaced only with `force`.
     """
     from interv.report import comparison, page
 
-    if formats and export is None:
-        raise InputError("Formats apply to exported charts and tables. Add --export FOLDER.")
+    if (formats or width) and export is None:
+        raise InputError("--format and --width apply to exported charts and tables. Add --export FOLDER.")
+    points = exports.check_width(width or "column")
     wanted = exports.check_formats(formats or exports.DEFAULT_FORMATS)
     runs = open_runs(runs_or_folders, budget)
     default = runs[0].folder / "report.html" if len(runs) == 1 else Path("comparison.html")
@@ -141,9 +156,12 @@ def write_report(
             "For other formats, use --export FOLDER --format FORMAT."
         )
     named = comparison.named([run.results for run in runs])
-    exports.write(path, page.render(named))
+    subject, own = owning.subject(named.values()), len(runs) == 1 and path.resolve() == default.resolve()
+    if not force and not (own and runs[0].results.stored.folders == [runs[0].folder]):
+        owning.check_report(path, None if own else subject)
     if export is not None and len(runs) == 1:
-        runs[0].export(export, wanted)
+        runs[0].export(export, wanted, width=width or "column", force=force)
     elif export is not None:
-        comparison.export(named, Path(export).expanduser(), wanted)
-    return path
+        files = dict(comparison.files(named, wanted, points))
+        owning.write_all(Path(export).expanduser(), files, subject, force)
+    return owning.write(path, page.render(named))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from interv.analysis.conditions import CLEAN
+from interv.analysis.conditions import CLEAN, DOSES
 from interv.analysis.rates import Z
 
 MOST_ANSWERS = 6  # more distinct answers than this are sentences, not letters
@@ -36,9 +36,11 @@ def probabilities(rows: pl.DataFrame) -> pl.DataFrame:
         _by_answer(rows)
         .group_by("condition", "answer")
         .agg(
-            pl.col(*SERIES, "topic", "unit", "value", "template", "kl", "accuracy").first(),
+            pl.col(*SERIES, "goal", "schedule", "topic", "dose", "unit", "value", "template").first(),
+            pl.col("kl", "accuracy").first(),
             *_mean("score", "probability"),
             pl.col("logit_difference", "success").mean(),
+            doses=DOSES,
             items=pl.len(),
         )
         .with_columns(pl.col("low", "high").clip(0, 1))

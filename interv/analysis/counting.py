@@ -8,6 +8,7 @@ from hashlib import sha256
 import polars as pl
 
 from interv.analysis.conditions import SETTINGS, describe
+from interv.analysis.wording import WORDS
 from interv.errors import InputError
 from interv.store.info import RunInfo
 from interv.store.schema import CONDITION
@@ -15,6 +16,19 @@ from interv.store.schema import CONDITION
 BUDGET = 1.0
 LOWEST_FLOOR = 3.0  # or loops would pass beside a model whose clean texts are poor
 ABOUT_WHAT = pl.Enum(["topic", "behaviour", "either", "choices"])  # what a run steers, for its wording
+_NOUN = pl.col("about").replace_strict({k: words.noun for k, words in WORDS.items()}, return_dtype=pl.String)
+# Why a labelled text counts, or doesn't.
+WHY = pl.coalesce(
+    pl.when(pl.col("success").is_null()).then(pl.lit("not scored")),
+    pl.when(coherent_success=True, about="choices").then(pl.lit("success within the KL budget")),
+    pl.when("coherent_success").then(pl.lit("coherent success")),
+    pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", _NOUN)),
+    pl.when(achieved=False).then(pl.format("no {}", _NOUN)),
+    pl.when(pl.col("kl").is_null(), about="choices").then(pl.lit("KL not measured")),
+    pl.when(about="choices").then(pl.lit("over the KL budget")),
+    pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
+    pl.lit("below the floor"),
+)
 
 
 def check_budget(budget: float) -> None:

@@ -3,9 +3,16 @@
 import polars as pl
 
 from interv.analysis.conditions import ABOUT, DOSES, ENTRY, MEANS, MILD_FIRST
-from interv.analysis.rates import rates
+from interv.analysis.rates import bounds, rates
 
 VALUES, SIZES = ["strength", "alpha", "template"], ["n", "prompts", "topics"]
+COUNTED_ENDS = {"low": "coherent_success_low", "high": "coherent_success_high"}
+
+
+def _intervals(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+    means = bounds(rows, by, ["coherence", "coherence_change"], ["token_prob", "perplexity"])
+    counted = rates(rows, by, "coherent_success").select(*by, *COUNTED_ENDS).rename(COUNTED_ENDS)
+    return means.join(counted, on=by, how="left", nulls_equal=True)
 
 
 def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
@@ -26,12 +33,25 @@ def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
             topics=pl.col("topic").n_unique(),
         )
         .join(rates(rows, by, column), on=by, nulls_equal=True)
+        .join(_intervals(rows, by), on=by, nulls_equal=True)
         for by in ([*ENTRY, "dose"], [*ENTRY, "dose", "topic"])
     )
     return (
         pl.concat([pooled, each], how="diagonal")
         .sort(pl.col("condition").min().over(ENTRY), "topic", "order 0", "order 1", "condition")
-        .select(*ABOUT, "topic", "dose", "doses", *VALUES, column, "low", "high", *MEANS, *SIZES)
+        .select(
+            *ABOUT,
+            "topic",
+            "dose",
+            "doses",
+            *VALUES,
+            column,
+            "low",
+            "high",
+            *MEANS,
+            *SIZES,
+            "^.*_(low|high)$",
+        )
     )
 
 

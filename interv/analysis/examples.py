@@ -3,6 +3,7 @@
 import polars as pl
 
 from interv.analysis.conditions import ENTRY
+from interv.analysis.counting import WHY
 
 
 def examples(rows: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
@@ -24,11 +25,12 @@ def examples(rows: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
     shown = texts.sort("example", ~pl.col(merit), "turn", "sample", nulls_last=True).unique(
         "ladder", keep="first"
     )
-    dose = ["example", "dose", "strength", "alpha"]
+    dose = ["example", "dose", "strength", "alpha", "template"]
+    text = ["prompt", "text", "success", "coherence", "coherent"]
     return (
         texts.join(shown, on=["ladder", "turn", "sample"], how="semi")
         .sort("condition")
         .select(
-            *ladder, "layer", "method", "role", *dose, "prompt", "text", "success", "coherence", "coherent"
+            *ladder, "layer", "method", "role", "schedule", *dose, *text, counts="coherent_success", why=WHY
         )
     )

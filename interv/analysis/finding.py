@@ -81,7 +81,10 @@ def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
             f"(95% interval {interval(top)})."
         )
         whose = "That"
-    parts = [f"{word} {listed(map(_other, found), most=9)}" for word, found in say.by_verdict(pairs).items()]
+    parts = [
+        f"{word} {listed((_other(pair, words) for pair in found), most=9)}"
+        for word, found in say.by_verdict(pairs).items()
+    ]
     return [result, f"{whose} is {'; '.join(parts)}."] if parts else [result]
 
 
@@ -94,9 +97,9 @@ def _share(row: Row, most: int) -> str:
     return f"{percent(row['success'])}{few} for {_short(row)}"
 
 
-def _other(pair: Row) -> str:
+def _other(pair: Row, words: say.Words) -> str:
     other = say.unscheduled(pair["other"], pair["schedule"])
-    return other if pair["same_prompts"] else f"{other} ({say.shared(pair)})"
+    return other if pair["same_prompts"] else f"{other} ({say.shared(pair, words.subject)})"
 
 
 def _paper(rows: list[Row]) -> list[str]:

@@ -46,8 +46,8 @@ def notes(results: "Results") -> list[str]:
     covered = ranking.chosen.group_by(ENTRY).agg(pl.col("cell").unique().sort())
     if covered.n_unique(["goal", "cell"]) > covered["goal"].n_unique():
         found.append(
-            "Entries cover different prompts or topics. Each rate is over the entry's own, while ranks and "
-            "differences compare each pair on those that both have."
+            f"Entries cover different prompts or {results.words.subject}s. Each rate is over the entry's "
+            "own, while ranks and differences compare each pair on those that both have."
         )
     if ranking.leaderboard.height > ranking.best_layers.height:
         found.append(

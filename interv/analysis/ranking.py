@@ -10,9 +10,8 @@ import polars as pl
 
 from interv.analysis import selection
 from interv.analysis.conditions import ABOUT, BOARD, DOSES, ENTRY, PAPER
-from interv.analysis.counting import BUDGET
+from interv.analysis.counting import BUDGET, WHY
 from interv.analysis.rates import Estimate
-from interv.analysis.wording import WORDS
 
 FEW_PROMPTS = 10  # too few to show how far a prompt's texts go together
 NEAR = 1.0  # points either side of the floor, in which the successes show how much its error matters
@@ -34,7 +33,10 @@ class Ranking:
         self.chosen = _chosen(rows).with_columns(cell=pl.struct(cell).rank("dense") - 1)
         self.chosen = self.chosen.join(_papers_measure(rows, budget), on="ladder", maintain_order="left")
         self.clean = _clean(rows)
-        self.cells = self.chosen.select("cell", *cell).unique("cell").sort("cell")
+        self.cells = self.chosen.select("cell", *cell, "prompt_id").unique("cell").sort("cell")
+        self._turn, self._inviting = self.cells["turn"].to_numpy(), self.cells["inviting"].to_numpy()
+        self._topic = self.cells["topic"].rank("dense").to_numpy()
+        self.prompt_ids = rows.select("turn", "prompt_id").unique("turn").sort("turn")["prompt_id"].to_numpy()
         near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
         self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
         self.boards: dict[Entry, tuple[str, str]] = {}
@@ -47,34 +49,46 @@ class Ranking:
         self.floor_errors = np.zeros((2, rows["turn"].n_unique()))
         self.floor_errors[rows["inviting"].cast(int), rows["turn"]] = rows["floor_error"].fill_null(0)
 
-    def _estimate(self, entry: Entry, cells: np.ndarray) -> Estimate:
+    def estimate(self, entry: Entry, cells: np.ndarray) -> Estimate:
         texts, counted, hindsight, near = self.sums[entry][:, cells]
-        turn, total, floors = self.cells["turn"].to_numpy()[cells], texts.sum(), self.floor_errors
+        turn, total, floors = self._turn[cells], texts.sum(), self.floor_errors
         value, prompts = counted.sum() / total, int(np.count_nonzero(np.bincount(turn)))
         errors = np.bincount(turn, counted - value * texts, floors.shape[1]).astype(float)
-        errors -= np.bincount(self.cells["inviting"].to_numpy()[cells], near / (2 * NEAR), 2) @ floors
+        errors -= np.bincount(self._inviting[cells], near / (2 * NEAR), 2) @ floors
         errors *= (prompts / max(prompts - 3, 1)) ** 0.5 / total  # about what Student's t would allow
         most, least = (int(total), len(turn)) if prompts >= FEW_PROMPTS else (prompts, prompts)
         return Estimate(value, errors, most, least, SHORTFALL * max(hindsight.sum() / total - value, 0))
 
-    def _shared(self, *entries: Entry) -> np.ndarray:
-        return np.logical_and.reduce([self.sums[entry][0] > 0 for entry in entries])
+    def covers(self, entry: Entry) -> np.ndarray:
+        return self.sums[entry][0] > 0
+
+    def _cells_of(self, topic: str | None) -> np.ndarray:
+        return (
+            np.full(self.cells.height, True) if topic is None else (self.cells["topic"] == topic).to_numpy()
+        )
 
     @cached_property
     def ranked(self) -> list[Entry]:
+        return self.order()
+
+    def order(self, topic: str | None = None) -> list[Entry]:
         """The fullest entries by their rate. Any other goes below as many as beat it on the cells that they
         share, so that skipping the hard topics or prompts earns no place."""
-
-        def beats(first: Entry, second: Entry) -> bool:
-            a, b = (self.sums[entry][:2] @ self._shared(first, second) for entry in (first, second))
-            return a[1] * b[0] >= b[1] * a[0]
-
-        boards: dict[tuple[str, str], list[Entry]] = {}
-        for entry in sorted(self.sums, key=lambda entry: -self._shared(entry).sum()):
-            board = boards.setdefault(self.boards[entry], [])
-            board.insert(sum(beats(other, entry) for other in board), entry)
+        entries, cells = list(self.sums), self._cells_of(topic)
+        if not entries:
+            return []
+        texts, counted = np.stack([sums[:2, cells] for sums in self.sums.values()], axis=1)
+        covered = texts > 0
+        lead = (counted @ covered.T) * (
+            texts @ covered.T
+        ).T  # each rate on the shared cells, cross-multiplied
+        boards: dict[tuple[str, str], list[int]] = {}
+        for place in np.argsort(-covered.sum(axis=1), kind="stable"):
+            if covered[place].any():
+                board = boards.setdefault(self.boards[entries[place]], [])
+                board.insert((lead[board, place] >= lead[place, board]).sum(), place)
         order = sorted(boards, key=lambda board: (board[0], board[1] != PAPER, board[1]))
-        return [entry for board in order for entry in boards[board]]
+        return [entries[place] for board in order for place in boards[board]]
 
     def _table(self, by: list[str], estimates: dict[Any, Estimate]) -> pl.DataFrame:
         achieved, coherence = pl.col("achieved"), pl.col("coherence")
@@ -108,31 +122,20 @@ class Ranking:
 
     @cached_property
     def leaderboard(self) -> pl.DataFrame:
-        table = self._table(ENTRY, {e: self._estimate(e, self._shared(e)) for e in self.ranked})
+        table = self._table(ENTRY, {e: self.estimate(e, self.covers(e)) for e in self.ranked})
         return table.select(pl.int_range(1, pl.len() + 1).over(BOARD).alias("rank"), pl.all())
 
     @cached_property
     def topics(self) -> pl.DataFrame:
         """The leaderboard for each topic."""
-        topics = {topic: (self.cells["topic"] == topic).to_numpy() for topic in self.cells["topic"].unique()}
-        cells = {(e, topic): self._shared(e) & topics[topic] for e in self.ranked for topic in sorted(topics)}
-        found = {(*e, topic): self._estimate(e, own) for (e, topic), own in cells.items() if own.any()}
+        topics = {topic: self._cells_of(topic) for topic in self.cells["topic"].unique()}
+        cells = {(e, topic): self.covers(e) & topics[topic] for e in self.ranked for topic in sorted(topics)}
+        found = {(*e, topic): self.estimate(e, own) for (e, topic), own in cells.items() if own.any()}
         return self._table([*ENTRY, "topic"], found).drop("topics")
 
     @cached_property
     def counted(self) -> pl.DataFrame:
         """The texts behind the leaderboard. An entry's success is the share of its own that `counts`."""
-        nouns = {about: words.noun for about, words in WORDS.items()}
-        noun = pl.col("about").replace_strict(nouns, return_dtype=pl.String)
-        why = pl.coalesce(
-            pl.when(coherent_success=True, about="choices").then(pl.lit("success within the KL budget")),
-            pl.when("coherent_success").then(pl.lit("coherent success")),
-            pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", noun)),
-            pl.when(achieved=False).then(pl.format("no {}", noun)),
-            pl.when(about="choices").then(pl.lit("over the KL budget")),
-            pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
-            pl.lit("below the floor"),
-        )
         text = [
             "prompt_id",
             "prompt",
@@ -145,16 +148,17 @@ class Ranking:
             "floor",
         ]
         dose = ["topic", "condition", "strength", "alpha", "template"]
-        return self.chosen.select(*ABOUT, *dose, "turn", *text, counts="coherent_success", why=why)
+        return self.chosen.select(*ABOUT, *dose, "turn", *text, counts="coherent_success", why=WHY)
 
-    def compare(self, pairs: Iterable[tuple[Entry, Entry]]) -> pl.DataFrame:
+    def compare(self, pairs: Iterable[tuple[Entry, Entry]], topic: str | None = None) -> pl.DataFrame:
         """First minus second, on the cells that both have. A pair needs some, and one goal and schedule."""
-        found = []
+        found, within = [], self._cells_of(topic)
         for first, second in pairs:
-            if self.boards[first] == self.boards[second] and (cells := self._shared(first, second)).any():
-                gap = self._estimate(first, cells).minus(self._estimate(second, cells))
-                shared = [self.cells[name].filter(cells).n_unique() for name in ("topic", "turn")]
-                same = bool((self._shared(first) == self._shared(second)).all())
+            a, b = self.covers(first) & within, self.covers(second) & within
+            if self.boards[first] == self.boards[second] and (cells := a & b).any():
+                gap = self.estimate(first, cells).minus(self.estimate(second, cells))
+                shared = [np.count_nonzero(np.bincount(of[cells])) for of in (self._topic, self._turn)]
+                same = bool((a == b).all())
                 verdict = bool(gap.low <= 0 <= gap.high), *shared, same
                 found.append((*self.boards[first], *first[1:], *second[1:], *gap, *verdict))
         return pl.DataFrame(found, schema=_DIFFERENCE, orient="row")

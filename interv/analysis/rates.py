@@ -46,6 +46,22 @@ def rates(rows: pl.DataFrame, by: Sequence[str], column: str = "success") -> pl.
     )
 
 
+def bounds(
+    rows: pl.DataFrame, by: Sequence[str], columns: Sequence[str], positive: Sequence[str]
+) -> pl.DataFrame:
+    """COLUMN_low and COLUMN_high for each group's mean. A `positive` column's are even on a log scale."""
+    sums, ends = [], []
+    for name in (*columns, *positive):
+        sums += [pl.col(name).sum(), pl.col(name).count().alias(f"{name} n")]
+        total, n = pl.col(name), pl.col(f"{name} n")
+        mean, prompts = total.sum() / n.sum(), (n > 0).sum().cast(pl.Float64)
+        spread = Z * (((total - mean * n) ** 2).sum() * prompts / (prompts - 3).clip(1)).sqrt() / n.sum()
+        for end, step in ("low", -spread), ("high", spread):
+            value = mean * (step / mean).exp() if name in positive else mean + step
+            ends.append(pl.when(prompts > 1).then(value.fill_nan(None)).alias(f"{name}_{end}"))
+    return rows.lazy().group_by(*by, "turn").agg(sums).group_by(by).agg(ends).collect()
+
+
 def rate(generations: pl.DataFrame, column: str = "success") -> Rate:
     """The rate over all of these rows, which need `topic`, `prompt_id` and `column`."""
     found = rates(generations.with_columns(everything=0), ["everything"], column)

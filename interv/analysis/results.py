@@ -73,6 +73,13 @@ class Results:
     def at_best_layers(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.join(self.best_layers, on=ENTRY, how="semi", nulls_equal=True, maintain_order="left")
 
+    def marking_best(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With whether each row is at the layer at which its series is shown first."""
+        on = [name for name in ENTRY if name in table]
+        best = self.best_layers.select(on).unique().with_columns(best=True)
+        found = table.join(best, on=on, how="left", nulls_equal=True, maintain_order="left")
+        return found.with_columns(pl.col("best").fill_null(False))
+
     @cached_property
     def fits(self) -> pl.DataFrame:
         """What was fitted for each method, topic and layer, with its evidence, such as a probe's accuracy."""

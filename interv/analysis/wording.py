@@ -20,6 +20,16 @@ class Words(NamedTuple):
     unit: str = "text"
     sound: str = "coherent"  # what a text must stay
 
+    @property
+    def subject(self) -> str:
+        """What a value of the column `topic` is."""
+        return "behaviour" if self.unit == "item" else self.noun
+
+    @property
+    def rate(self) -> str:
+        """The leaderboard's measure."""
+        return f"Success {self.sound}" if self.unit == "item" else "Coherent success"
+
 
 WORDS = {
     "topic": Words(
@@ -128,8 +138,8 @@ def by_verdict(pairs: list[Row]) -> dict[str, list[Row]]:
     return {word: found for word in words if (found := [pair for pair in pairs if verdict(pair) == word])}
 
 
-def shared(pair: Row) -> str:
-    return f"on the {count(pair['prompts'], 'prompt')} and {count(pair['topics'], 'topic')} that both have"
+def shared(pair: Row, subject: str = "topic") -> str:
+    return f"on the {count(pair['prompts'], 'prompt')} and {count(pair['topics'], subject)} that both have"
 
 
 def unscheduled(series: str, schedule: str) -> str:

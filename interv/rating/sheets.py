@@ -13,7 +13,7 @@ from interv.data.tables import read_table
 from interv.errors import InputError
 from interv.rating.agreement import read_ratings
 from interv.rating.sources import read_texts, require_writable, write
-from interv.report.exports import csv
+from interv.report.formats import csv
 
 
 def blind_sample(source: str | Path, out: str | Path, *, size: int = 100, seed: int = 0) -> pl.DataFrame:

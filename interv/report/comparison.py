@@ -1,23 +1,30 @@
 """Several runs side by side. Their rows are never pooled, and each judge's scores stand apart."""
 
+import json
 import re
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
 
 import altair as alt
 import polars as pl
 
-from interv.analysis import Results, wording
-from interv.analysis.conditions import PAPER
+from interv.analysis import Results, across, wording
+from interv.analysis.conditions import BOARD, PAPER
 from interv.analysis.finding import contenders
-from interv.report import charts, exports, style
+from interv.report import exports, privacy, style
+from interv.report.charts import charts
+from interv.report.charts.canvas import MOVES, Canvas, filtered
+from interv.report.views import View, view
 
 Runs = dict[str, Results]
+LONGEST_SETTING = 2000
 
 
 def named(runs: list[Results]) -> Runs:
     """Each run under its model's name, with its folder where that isn't enough."""
-    names = [run.model for run in runs]
+    names = list(map(privacy.hider(runs), (run.model for run in runs)))
     for more in (lambda _, run: run.stored.folders[0].resolve().name, lambda place, _: place + 1):
         taken = Counter(names)
         names = [
@@ -31,9 +38,15 @@ def palette(runs: Runs) -> dict[str, str]:
     return style.colours(method for run in runs.values() for method in run.summary["method"].unique())
 
 
-def leaderboard(runs: Runs) -> pl.DataFrame:
-    return pl.concat(
-        run.ranking.best_layers.select(pl.lit(title).alias("run"), pl.all()) for title, run in runs.items()
+def words(runs: Runs) -> wording.Words:
+    first, *others = {run.words for run in runs.values()}
+    return wording.WORDS["either"] if others else first
+
+
+def setting(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (
+        "not set" if value in (None, [], {}) else text[:LONGEST_SETTING] + "…" * bool(text[LONGEST_SETTING:])
     )
 
 
@@ -49,60 +62,97 @@ def finding(runs: Runs) -> str:
             parts.append(f"{'no method clearly leads' if close or not top['success'] else leads} on {title}")
     if not parts:
         return f"{len(runs)} runs side by side: {wording.listed(runs)}."
-    return f"In coherent success, {'; '.join(parts)}."
+    return f"In {words(runs).rate[0].lower() + words(runs).rate[1:]}, {'; '.join(parts)}."
 
 
-def notes(runs: Runs) -> list[str]:
+def _pairs(runs: Runs) -> Iterator[tuple[str, str, list[str], list[str]]]:
+    """Each two runs, the settings in which they differ, and what forbids comparing them."""
+    settings = {title: across.settings(run) for title, run in runs.items()}
+    for first, second in combinations(runs, 2):
+        differences = across.differing([settings[first], settings[second]])
+        yield first, second, differences, across.obstacles(runs[first], runs[second], differences)
+
+
+def verdicts(runs: Runs) -> list[str]:
     found = []
-    if len({run.judge.id for run in runs.values() if run.judge}) > 1:
-        found.append(
-            "These runs have different judges. A point of coherence means something else to each, so their "
-            "leaderboards stand in separate tables and can't be compared."
-        )
-    ordinary = [run.rows.filter(~pl.col("inviting")) for run in runs.values()]
-    for noun, column in ("topics", "topic"), ("prompts", "prompt_id"):
-        if len({frozenset(rows[column].unique()) for rows in ordinary}) > 1:
-            found.append(f"These runs have different {noun}, which may explain a gap between them.")
+    for first, second, differences, obstacles in _pairs(runs):
+        if obstacles:
+            found.append(f"{first} and {second} can't be compared: {'; '.join(obstacles)}.")
+            continue
+        sentence = f"{first} and {second} may be compared, on the prompts that they share."
+        if "floor" in differences:
+            sentence += " Their floors differ, since each is held to its own clean texts."
+        if any(name.startswith("doses of ") for name in differences):
+            sentence += " They tried different doses, which may explain a gap."
+        found.append(sentence)
+    found += [f"{title} is incomplete." for title, run in runs.items() if run.incomplete]
     if any(run.judge and run.judge.name == "builtin" for run in runs.values()):
         found.append("The builtin judge's scores can't be compared with the paper's.")
-    for title, run in runs.items():
-        if run.ranking.leaderboard.is_empty():
-            found.append(f"{title} has no leaderboard.")
-        if run.incomplete:
-            found.append(f"{title} is incomplete.")
+    return found
+
+
+def tables(runs: Runs) -> dict[str, pl.DataFrame]:
+    boards = (
+        run.ranking.best_layers.select(pl.lit(title).alias("run"), pl.all()) for title, run in runs.items()
+    )
+    gaps = [
+        across.gaps(runs[first], runs[second]).with_columns(run=pl.lit(first), other_run=pl.lit(second))
+        for first, second, _, obstacles in _pairs(runs)
+        if not obstacles
+    ]
+    hide, settings = privacy.hider(runs.values()), [across.settings(run) for run in runs.values()]
+    differences = [
+        [name, *(setting(privacy.changed(own[name], hide)) if name in own else "–" for own in settings)]
+        for name in across.differing(settings)
+    ]
+    found = {
+        "comparison": pl.concat(boards),
+        "across": pl.concat(gaps or [pl.DataFrame()]),
+        "settings": pl.DataFrame(differences, dict.fromkeys(["Setting", *runs], pl.String), orient="row"),
+    }
+    return {name: table for name, table in found.items() if table.height}
+
+
+def views(runs: Runs) -> dict[str, View]:
+    found, every = {}, tables(runs)
+    if "settings" in every:
+        found["settings"] = View(every["settings"], every["settings"], None, False)
+    if "across" in every:
+        found["across"] = view("across", every["across"], words(runs), "difference")
+    if "comparison" in every:
+        table = every["comparison"].with_columns(place=pl.col("run").cast(pl.Enum(list(runs))).to_physical())
+        table = table.sort(pl.int_range(pl.len()).min().over("series"), maintain_order=True)
+        for place, board in enumerate(table.partition_by("judge", *BOARD)):
+            found[f"comparison_{place}"] = view("comparison", board, words(runs), "success")
     return found
 
 
 def success_charts(runs: Runs) -> dict[str, style.Chart]:
     """Raw success against edit distance for each run, on the same axes. It involves no judge."""
-    colours = palette(runs)
     points = {
-        title: run.at_best_layers(run.curves).filter(pl.col("topic").is_null(), charts.MOVES)
+        title: run.at_best_layers(run.curves).filter(pl.col("topic").is_null(), MOVES)
         for title, run in runs.items()
     }
-    widest = pl.concat(points.values())["edit_distance"].max()
-    found = {}
-    for title, table in points.items():
+    widest, found = pl.concat(points.values())["edit_distance"].max(), {}
+    for place, (title, table) in enumerate(points.items()):
         if not table.is_empty():
-            table = charts.plottable(runs[title], table)
-            layers = charts.lines(
-                table, style.Legend(runs[title].summary, colours), "edit_distance", "success"
+            canvas = Canvas(runs[title], palette(runs))
+            table = canvas.ladders(table, "success").with_columns(place=place)
+            x = canvas.axis(alt.X, "edit_distance").scale(domain=[0, widest], nice=True)
+            chart = filtered([m.encode(x=x) for m in canvas.marks(table, "edit_distance", "success")], table)
+            found[f"success-{_slug(place, title)}"] = style.finish(
+                chart, title, "Raw success against edit distance"
             )
-            x = charts.axis(alt.X, "edit_distance").scale(domain=[0, widest], nice=True)
-            chart = alt.layer(*(layer.encode(x=x) for layer in layers), data=style.data(table))
-            found[title] = style.finish(chart, title, "Raw success against edit distance")
     return found
 
 
 def _slug(place: int, title: str) -> str:
-    return f"{place}-" + re.sub(r"\W+", "-", title).strip("-")[-80:]
+    return f"{place + 1}-" + re.sub(r"\W+", "-", title).strip("-")[-80:]
 
 
-def export(runs: Runs, folder: Path, formats: list[str]) -> None:
-    """The comparison at the top of `folder`, and each run's own files in a folder under it."""
-    board = leaderboard(runs)
-    slugs = {title: _slug(place, title) for place, title in enumerate(runs, 1)}
-    drawn = {f"success-{slugs[title]}": chart for title, chart in success_charts(runs).items()}
-    exports.export({} if board.is_empty() else {"comparison": board}, drawn, folder, formats)
-    for title, run in runs.items():
-        exports.export(run.tables, charts.charts(run, palette(runs)), folder / slugs[title], formats)
+def files(runs: Runs, formats: list[str], width: int) -> Iterator[tuple[str, bytes]]:
+    """The comparison at the top of a folder, and each run's own files in a folder under it."""
+    yield from exports.files(tables(runs), success_charts(runs), words(runs), formats, width)
+    for place, (title, run) in enumerate(runs.items()):
+        for name, content in exports.files(run.tables, charts(run, palette(runs)), run.words, formats, width):
+            yield f"{_slug(place, title)}/{name}", content

@@ -5,11 +5,14 @@ from typing import Any
 import polars as pl
 
 from interv.analysis import Results
-from interv.analysis.conditions import ENTRY
+from interv.analysis.conditions import CLEAN, ENTRY
+from interv.analysis.counting import WHY
 
 MOST_TEXTS = 60  # for one condition
-ROW_BYTES = 29  # what a text costs beside its characters
+DEEPER = 8  # times as many prompts are sent for the leaderboard's texts, and for the clean ones beside them
+ROW_BYTES = 42  # what a text costs beside its characters
 SHORTEST = 40
+FIELDS = ["turn", "sample", "text", "success", "coherence", "score", "counts", "why", "chosen"]
 
 
 def _bytes(column: str) -> pl.Expr:
@@ -22,32 +25,69 @@ def clipped(column: str, length: int) -> pl.Expr:
     return pl.when(text.str.len_chars() > length).then(text.str.head(length) + "…").otherwise(text)
 
 
-def explorer(results: Results, allowance: int) -> dict[str, Any]:
-    """Each condition's texts on the first prompts of a fixed random order, in about `allowance` bytes."""
-    rows = results.rows.filter(pl.col("kind") != "no edit")
-    rows = (
-        rows.select("condition", "turn", "prompt", "sample", "text", "success", "coherence", "coherent")
-        .sort("condition", "sample", "turn")
-        .with_columns(place=pl.int_range(pl.len()).over("condition"))
-        .filter(pl.col("place") < MOST_TEXTS)
+def _rows(results: Results) -> pl.DataFrame:
+    """The texts that some figure covers. Those that the leaderboard covers are `chosen`."""
+    chosen = results.ranking.counted.select("condition", "turn", "sample", chosen=True)
+    item = pl.col("about") == "choices"
+    return (
+        results.rows.lazy()
+        .filter(pl.col("kind") != "no edit", pl.col("achieved").is_not_null() | pl.col("success").is_null())
+        .select(
+            *["condition", "turn", "sample", "prompt", "success", "achieved"],
+            pl.col("coherence").round(2),
+            text=pl.when(item).then("target").otherwise("text"),
+            score=pl.when(pl.col("about") != "topic").then(pl.col("score").round(3)),
+            counts="coherent_success",
+            why=WHY,
+            clean=pl.col("kind") == "clean",
+        )
+        .join(chosen.lazy(), on=["condition", "turn", "sample"], how="left")
+        .with_columns(pl.col("chosen").fill_null(False))
+        .collect()
     )
+
+
+def _sample(rows: pl.DataFrame, allowance: int) -> pl.DataFrame:
+    """The texts on the first prompts of a fixed random order, in about `allowance` bytes."""
+    rows = rows.sort("condition", "sample", "turn")
+    place = pl.int_range(pl.len()).over("condition")
+    rows = rows.with_columns(
+        place=pl.when(pl.col("chosen") | pl.col("clean")).then(place // DEEPER).otherwise(place)
+    )
+    rows = rows.filter(pl.col("place") < MOST_TEXTS)
     cost = _bytes("text").cast(pl.Int64) + ROW_BYTES + _bytes("prompt") * pl.col("turn").is_first_distinct()
     totals = rows.with_columns(cost=cost).group_by("place").agg(pl.col("cost").sum()).sort("place")["cost"]
-    fitting = int((totals.cum_sum() <= allowance).sum())
-    rows = rows.filter(pl.col("place") < max(fitting, 1))
-    if not fitting and rows.height:
-        length = max(allowance // (2 * rows.height), SHORTEST)
-        rows = rows.with_columns(clipped("text", length), clipped("prompt", length))
-    texts: dict[int, list[Any]] = {}
-    verdicts = pl.col("success").cast(int), pl.col("coherence").round(2), pl.col("coherent").cast(int)
-    for condition, *text in rows.select("condition", "turn", "sample", "text", *verdicts).iter_rows():
-        texts.setdefault(condition, []).append(text)
-    conditions = results.summary.filter(pl.col("kind") != "no edit").select(
-        *["condition", *ENTRY, "topic", "kind", "inviting", "dose", "strength", "alpha", "template"],
-        *["n", "success", "coherent_success", "coherence"],
+    if fitting := int((totals.cum_sum() <= allowance).sum()):
+        return rows.filter(pl.col("place") < fitting)
+    rows = rows.filter(place == 0)
+    length = max(allowance // (2 * max(rows.height, 1)), SHORTEST)
+    return rows.with_columns(clipped("text", length), clipped("prompt", length))
+
+
+def explorer(results: Results, allowance: int) -> dict[str, Any]:
+    rows, chosen = _rows(results), pl.col("chosen")
+    tallies = rows.group_by("condition").agg(
+        n=pl.len(),
+        achieved=pl.col("achieved").sum(),
+        counted=pl.when(pl.col("counts").count() > 0).then(pl.col("counts").sum()),
+        chosen_n=chosen.sum(),
+        chosen_achieved=(chosen & pl.col("achieved")).sum(),
+        chosen_counted=(chosen & pl.col("counts")).sum(),
     )
+    conditions = results.summary.select(
+        *["condition", *ENTRY, "method", "topic", "inviting", "dose", "strength", "alpha", "template"],
+        listed=(pl.col("kind") != "clean") | CLEAN,
+    )
+    rows = _sample(rows, allowance)
+    reasons = rows["why"].unique().sort().to_list()
+    rows = rows.with_columns(pl.col(pl.Boolean).cast(int), pl.col("why").cast(pl.Enum(reasons)).to_physical())
+    texts: dict[int, list[Any]] = {}
+    for condition, *text in rows.select("condition", *FIELDS).iter_rows():
+        texts.setdefault(condition, []).append(text)
     return {
-        "conditions": conditions,
+        "conditions": conditions.join(tallies, on="condition", maintain_order="left"),
+        "fields": FIELDS,
+        "reasons": reasons,
         "texts": texts,
         "prompts": dict(rows.select("turn", "prompt").unique("turn", maintain_order=True).rows()),
     }

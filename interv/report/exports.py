@@ -1,78 +1,33 @@
-"""Tables and charts as files. A prompt or a generation stays text in each format."""
+"""Charts and tables as files that fit a paper."""
 
+import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from interv._util.files import replacing
-from interv.errors import InputError, RunError, suggest
+from interv.analysis.wording import Words
+from interv.errors import InputError, suggest
+from interv.report import formats
+from interv.report.privacy import changed
+from interv.report.tables import shown
 
 if TYPE_CHECKING:
     from interv.report.style import Chart
 
 DEFAULT_FORMATS = ("svg", "csv")
-CHART_FORMATS = ("svg", "png", "pdf")
+CHART_FORMATS, TABLE_FORMATS = ("svg", "png", "pdf"), ("csv", "md", "tex")
 SPELLINGS = {"markdown": "md", "latex": "tex"}
-PNG_SCALE = 2
-
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a row's closing \\, these two would be read as its arguments.
-    "[": "{[}",
-    "*": "{*}",
-    "α": r"$\alpha$",
-}
+WIDTHS = {"column": 234, "page": 486}  # in points: 3.25 and 6.75 inches, as in a paper of two columns
+PNG_DPI = 300
+FONT_SIZE = 8
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def csv(table: pl.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return table.with_columns(pl.col(pl.String).str.replace(r"^(\s*[=+\-@]|[\t\r])", "'${1}")).write_csv()
-
-
-def _cells(table: pl.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
-    def cell(value: Any) -> str:
-        if isinstance(value, str):
-            return escape(re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", value))
-        if isinstance(value, float):
-            return f"{value:.0f}" if abs(value) >= 1000 else f"{value:z.3g}"
-        return "" if value is None else str(value)
-
-    return [[cell(value) for value in row] for row in (table.columns, *table.iter_rows())]
-
-
-def markdown(table: pl.DataFrame) -> str:
-    header, *rows = _cells(table, lambda text: re.sub(r"[\\`*_\[\]<>|&~$]|^\s*[=+@-]", _backslashed, text))
-    rule = ["---:" if dtype.is_numeric() else "---" for dtype in table.dtypes]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
-
-
-def _backslashed(found: re.Match[str]) -> str:
-    return "\\" + found[0].lstrip()
-
-
-def latex(table: pl.DataFrame) -> str:
-    """A tabular in the booktabs style."""
-    cells = _cells(table, lambda text: text.translate(str.maketrans(_LATEX)))
-    header, *rows = (" & ".join(row) + r" \\" for row in cells)
-    columns = "".join("r" if dtype.is_numeric() else "l" for dtype in table.dtypes)
-    body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""])
-
-
-TABLE_FORMATS = {"csv": csv, "md": markdown, "tex": latex}
-
-
-def check_formats(formats: Iterable[str]) -> list[str]:
+def check_formats(given: Iterable[str]) -> list[str]:
     known = [*CHART_FORMATS, *TABLE_FORMATS]
-    words = ",".join([formats] if isinstance(formats, str) else formats).lower().replace(",", " ").split()
+    words = ",".join([given] if isinstance(given, str) else given).lower().replace(",", " ").split()
     names = [SPELLINGS.get(word.lstrip("."), word.lstrip(".")) for word in words]
     for name in names or [""]:
         if name not in (*known, "all"):
@@ -80,35 +35,55 @@ def check_formats(formats: Iterable[str]) -> list[str]:
     return known if "all" in names else list(dict.fromkeys(names))
 
 
-def write(path: Path, content: str | bytes) -> Path:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
-    except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-        raise InputError(f"Can't write {path}: {error.strerror}. Choose another place for it.") from error
-    except OSError as error:
-        raise RunError(f"Can't write {path}: {error.strerror}. The run's generations are safe.") from error
-    return path
+def check_width(width: str) -> int:
+    if width not in WIDTHS:
+        raise InputError(f"--width can't be {width!r}. Give {' or '.join(WIDTHS)}.")
+    return WIDTHS[width]
 
 
-def _draw(spec: dict[str, Any], kind: str) -> str | bytes:
+def _for_paper(chart: "Chart", width: int) -> dict[str, Any]:
+    """At its printed size, with a paper's type, and with no title: the paper's caption is that."""
+    spec = chart.to_dict(validate=False)
+    del spec["title"]
+    datasets = {
+        key: json.loads(rows) if isinstance(rows, str) else rows for key, rows in spec["datasets"].items()
+    }
+    spec = changed(spec | {"datasets": datasets}, lambda text: _NOT_XML.sub("\ufffd", text))
+    longest = max(len(row.get("series", "")) for rows in datasets.values() for row in rows)
+    columns = max(int((width - 30) // (0.5 * FONT_SIZE * longest + 18)), 1)
+    config, fonts = spec["config"], {"labelFontSize": FONT_SIZE, "titleFontSize": FONT_SIZE}
+    config["axis"] |= fonts | {"labelLimit": 0.45 * width, "titlePadding": 4, "tickSize": 3}
+    config["legend"] |= fonts | {"orient": "bottom", "direction": "horizontal", "columns": columns}
+    config["legend"] |= {"symbolSize": 35, "offset": 6, "columnPadding": 6, "labelLimit": width - 50}
+    config["text"] = {"fontSize": FONT_SIZE}
+    next(parameter for parameter in spec["params"] if parameter["name"] == "dot")["value"] = 30
+    height = spec["height"] * (0.7 if spec["usermeta"]["rows"] else 0.45 if width < 300 else 0.6)
+    return spec | {"width": width, "height": height, "autosize": {"type": "fit-x", "contains": "padding"}}
+
+
+def _draw(spec: dict[str, Any], kind: str) -> bytes:
     import vl_convert
 
-    if kind == "png":
-        return vl_convert.vegalite_to_png(spec, scale=PNG_SCALE)
-    return vl_convert.vegalite_to_svg(spec) if kind == "svg" else vl_convert.vegalite_to_pdf(spec)
+    svg = vl_convert.vegalite_to_svg(spec)
+    if kind == "svg":  # its units are points
+        return re.sub(
+            r'width="([\d.]+)" height="([\d.]+)"', r'width="\1pt" height="\2pt"', svg, count=1
+        ).encode()
+    return vl_convert.svg_to_png(svg, ppi=PNG_DPI) if kind == "png" else vl_convert.svg_to_pdf(svg)
 
 
-def export(
-    tables: Mapping[str, pl.DataFrame], charts: "Mapping[str, Chart]", folder: Path, formats: list[str]
-) -> list[Path]:
-    written = []
-    for kind in formats:
-        if kind in TABLE_FORMATS:
-            files = ((name, TABLE_FORMATS[kind](table)) for name, table in tables.items())
-            written += [write(folder / f"{name}.{kind}", content) for name, content in files]
-        else:
-            for name, chart in charts.items():
-                written.append(write(folder / f"{name}.{kind}", _draw(chart.to_dict(validate=False), kind)))
-    return written
+def files(
+    tables: Mapping[str, pl.DataFrame],
+    charts: "Mapping[str, Chart]",
+    words: Words,
+    kinds: list[str],
+    width: int,
+) -> Iterator[tuple[str, bytes]]:
+    """A CSV file has every column at full precision. Markdown and LaTeX are for reading."""
+    for kind in kinds:
+        if kind in CHART_FORMATS:
+            yield from ((f"{name}.{kind}", _draw(_for_paper(c, width), kind)) for name, c in charts.items())
+            continue
+        for name, table in tables.items():
+            write = {"csv": formats.csv, "md": formats.markdown, "tex": formats.latex}[kind]
+            yield f"{name}.{kind}", write(table if kind == "csv" else shown(name, table, words)).encode()

@@ -1,6 +1,7 @@
 """One HTML file with everything in it: data, charts, and the JavaScript that draws them."""
 
 import json
+import shlex
 from functools import cache
 from typing import Any
 
@@ -12,14 +13,16 @@ from markupsafe import Markup
 
 from interv.analysis import Results, wording
 from interv.analysis.conditions import ENTRY
-from interv.report import comparison, style
+from interv.report import comparison, formats, glossary, privacy, style
 from interv.report.charts import charts
 from interv.report.explorer import clipped, explorer
+from interv.report.owning import subject
+from interv.report.views import View, views
 
-PAGE_BYTES = 11_000_000  # for data: the explorer's texts get what the charts leave
+PAGE_BYTES = 12_000_000  # for data: the explorer's texts get a share of what the charts and tables leave
 LEAST_TEXT_BYTES = 500_000
-EXAMPLE_CHARACTERS = 600
-MOST_ROWS = 200  # of a table on the page; exports have them all
+EXAMPLE_CHARACTERS = 600_000  # in all
+MOST_ROWS = 200  # of a list, or of a table that scripts haven't filled
 
 
 @cache
@@ -35,21 +38,20 @@ def _json(value: Any) -> str:
     )
 
 
-def _columns(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Rows as columns, with each distinct value of a repetitive column written once."""
-    packed: dict[str, Any] = {}
-    for key in rows[0] if rows else ():
-        values = [row[key] for row in rows]
+def _columns(columns: dict[str, list[Any]]) -> list[Any]:
+    """A repetitive column has each distinct value written once, and then their places."""
+    packed: list[Any] = []
+    for key, values in columns.items():
         places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-        repetitive = 4 * len(places) < len(values)
-        packed[key] = (
-            {"values": list(places), "at": [places[v] for v in values]} if repetitive else {"values": values}
-        )
+        if 2 * len(places) < len(values):
+            packed.append([key, list(places), [places[value] for value in values]])
+        else:
+            packed.append([key, values])
     return packed
 
 
-def _packed(table: pl.DataFrame) -> dict[str, Any]:
-    return _columns(style.rounded(table).to_dicts())
+def _packed(table: pl.DataFrame) -> list[Any]:
+    return _columns(style.rounded(table).to_dict(as_series=False))
 
 
 def _spec(chart: style.Chart, datasets: dict[str, Any]) -> dict[str, Any]:
@@ -57,72 +59,102 @@ def _spec(chart: style.Chart, datasets: dict[str, Any]) -> dict[str, Any]:
     spec = chart.to_dict(validate=False)
     for key, rows in spec.pop("datasets").items():
         if key not in datasets:
-            datasets[key] = _columns(json.loads(rows) if isinstance(rows, str) else rows)
+            rows = json.loads(rows) if isinstance(rows, str) else rows
+            datasets[key] = _columns({name: [row[name] for row in rows] for name in rows[0]})
         spec.setdefault("datasets", {})[key] = None
     return spec
 
 
-def _examples(results: Results) -> dict[str, Any]:
+def _tables(tables: dict[str, View]) -> dict[str, Any]:
+    return {
+        name: {"figures": _packed(t.figures), "cells": _packed(t.cells), "bar": t.bar, "pooled": t.pooled}
+        | {"alignment": formats.alignment(t.cells)}
+        for name, t in tables.items()
+    }
+
+
+def _examples(results: Results) -> list[Any]:
     if "examples" not in results.tables:
-        return {}
-    table = results.best_layers.join(
-        results.tables["examples"], on=ENTRY, nulls_equal=True, maintain_order="left_right"
-    )
-    return _packed(table.with_columns(clipped(text, EXAMPLE_CHARACTERS) for text in ("prompt", "text")))
+        return []
+    table = results.marking_best(results.tables["examples"])
+    length = min(max(EXAMPLE_CHARACTERS // table.height, 40), 600)
+    return _packed(table.with_columns(clipped(text, length) for text in ("prompt", "text")))
 
 
 def _opening(results: Results) -> dict[str, Any] | None:
-    """The point at which the explorer opens: the first method's dose with the most coherent successes."""
-    points = results.curves.filter(pl.col("topic").is_null(), role="method")
-    points = results.best_layers.join(points, on=ENTRY, nulls_equal=True, maintain_order="left_right")
-    points = points.filter(pl.col("series") == pl.col("series").first())
-    points = points.sort("coherent_success", "success", descending=True, nulls_last=True, maintain_order=True)
-    return next(points.select(*ENTRY, "dose").iter_rows(named=True), None)
+    """Whose texts the page shows first: the first method's on the leaderboard, or at its best dose."""
+    found = results.ranking.leaderboard
+    if found.is_empty():
+        points = pl.concat(
+            [results.curves, results.suppression.rename({"removed": "success"})], how="diagonal"
+        )
+        found = points.filter(pl.col("topic").is_null())
+        found = found.sort(pl.col("goal"), -pl.col("success"), maintain_order=True)
+    found = found.sort(pl.col("role") == "control", maintain_order=True)
+    return next(found.select(*ENTRY, "^dose$").iter_rows(named=True), None)
 
 
-def _data(runs: comparison.Runs, palette: dict[str, str]) -> dict[str, Any]:
-    datasets: dict[str, Any] = {}
-    compared = comparison.success_charts(runs) if len(runs) > 1 else {}
-    page: dict[str, Any] = {
-        "datasets": datasets,
-        "colours": list(palette.items()),
-        "compared": [_spec(chart, datasets) for chart in compared.values()],
-        "runs": [
-            {
-                "charts": {key: _spec(chart, datasets) for key, chart in charts(run, palette).items()},
-                "examples": _examples(run),
-                "forms": [[topic, found.forms] for topic, found in run.info.topics.items()],
-                "topics": sorted(run.summary["topic"].unique().sort(), key=str.casefold),
-                "opening": _opening(run),
-            }
-            for run in runs.values()
-        ],
+def _reproduce(results: Results) -> str:
+    names, out = (
+        [folder.resolve().name for folder in results.stored.folders],
+        results.info.settings.get("out"),
+    )
+    folders = names if results.info.shard else [str(out or f"runs/{names[0]}")]
+    return f"{results.info.command}\ninterv report {shlex.join(folders)} --budget {results.budget:g}"
+
+
+def _run(results: Results, palette: dict[str, str], datasets: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "charts": {key: _spec(chart, datasets) for key, chart in charts(results, palette).items()},
+        "examples": _examples(results),
+        "forms": [[topic, found.forms] for topic, found in results.info.topics.items()],
+        "methods": list(glossary.methods(results).items()),
+        "opening": _opening(results),
+        "words": results.words._asdict() | {"subject": results.words.subject},
     }
-    left = max(PAGE_BYTES - len(_json(page).encode()), LEAST_TEXT_BYTES) // 2
-    for shown, run in zip(page["runs"], runs.values(), strict=True):
-        shown |= explorer(run, left // len(runs))
-        shown["conditions"] = _packed(shown["conditions"])
-    return page
 
 
 def render(runs: comparison.Runs) -> str:
+    hide, palette = privacy.hider(runs.values()), comparison.palette(runs)
+    several, datasets = len(runs) > 1, dict[str, Any]()
+    tables, compared = [views(run) for run in runs.values()], comparison.views(runs) if several else {}
+    drawn = comparison.success_charts(runs) if several else {}
+    data = {
+        "runs": [
+            _run(run, palette, datasets) | {"tables": _tables(own)}
+            for run, own in zip(runs.values(), tables, strict=True)
+        ],
+        "charts": {key: _spec(chart, datasets) for key, chart in drawn.items()},
+        "tables": _tables(compared),
+        "datasets": datasets,
+        "colours": list(palette.items()),
+        "latex": list(formats.LATEX.items()),
+    }
+    left = max((PAGE_BYTES - len(_json(data).encode())) // 2, LEAST_TEXT_BYTES)
+    page: dict[str, Any] = privacy.changed(data, cache(hide))
+    for shown, run in zip(page["runs"], runs.values(), strict=True):
+        shown |= explorer(run, left // len(runs))
+        shown["conditions"] = privacy.changed(_packed(shown["conditions"]), hide)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interv.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=lambda value: hide(value) if type(value) is str else value,
     )
-    palette = comparison.palette(runs)
-    data = _data(runs, palette)
     return environment.get_template("report.html").render(
         runs=runs,
-        data=data,
-        payload=Markup(_json(data)),
+        data=page,
+        views=tables,
+        compared=compared,
+        subject=subject(runs.values()),
+        payload=Markup(_json(page)),
         vega=Markup(_vega()),
-        palette=palette,
         comparison=comparison,
+        glossary=glossary,
+        reproduce=_reproduce,
         say=wording,
-        setting=lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+        setting=lambda value: comparison.setting(privacy.changed(value, hide)),
         most_rows=MOST_ROWS,
     )

@@ -31,6 +31,7 @@ SHAPES = ("circle", "square", "triangle-up", "cross", "triangle-down", "triangle
 INK, MUTED, GRID = "#1b1f24", "#57606a", "#e8eaed"
 FONT = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
 WIDTH, HEIGHT = 560, 320
+DOT = 110  # a point's area
 
 THEME: dict[str, Any] = {
     "font": FONT,
@@ -49,12 +50,13 @@ THEME: dict[str, Any] = {
         "symbolOpacity": 1,
         "symbolSize": 90,
     },
-    "header": {"labelFontSize": 13, "labelFontWeight": "bold"},
+    "text": {"fontSize": 12},
 }
 
 # The page sets these. With null, a chart shows all topics and schedules, and each series at its best layer.
 FILTERS = ("topic", "layer", "schedule")
 TOPIC = "datum.topic === topic"
+EACH_TOPIC = "topic === null || datum.topic === topic"  # for rows that don't pool the topics
 SCHEDULE = "schedule === null || datum.schedule === schedule || datum.role === 'baseline'"
 LAYER = "layer === null ? datum.best : datum.site === layer || datum.layer === null"
 
@@ -102,8 +104,15 @@ class Legend:
 
 
 def finish(
-    chart: Any, title: str, subtitle: str | list[str], height: int = HEIGHT, width: int = WIDTH
+    chart: Any, title: str, subtitle: str | list[str], rows: int | None = None, width: int = WIDTH
 ) -> Chart:
-    parameters = [alt.VariableParameter(name=name, value=None) for name in FILTERS]
-    heading = alt.Title(title, subtitle=subtitle)
-    return chart.properties(title=heading, width=width, height=height, params=parameters, config=THEME)
+    """`rows` is the height of a chart whose rows are named."""
+    values = dict.fromkeys(FILTERS) | {"dot": DOT}
+    return chart.properties(
+        title=alt.Title(title, subtitle=subtitle),
+        width=width,
+        height=rows or HEIGHT,
+        params=[alt.VariableParameter(name=name, value=value) for name, value in values.items()],
+        config=THEME,
+        usermeta={"rows": rows is not None},
+    )

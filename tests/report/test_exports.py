@@ -1,5 +1,8 @@
 import csv
 import io
+import re
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import polars as pl
@@ -7,9 +10,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from interv.errors import InputError
-from interv.report import exports
+from interv.report import exports, formats
 from interv.run import Run
 from tests.analysis.simulate import Ladder, everything, stored
+from tests.report import runs
 from tests.report.hostile import MARKUP, TOPICS, hostile
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1"]
@@ -17,7 +21,7 @@ FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "\n=1"]
 
 def test_a_spreadsheet_reads_text_as_text_and_numbers_as_numbers():
     table = pl.DataFrame({"text": [*FORMULAS, 'a,"b"=c'], "alpha": -1.5})
-    _, *rows = csv.reader(io.StringIO(exports.csv(table)))
+    _, *rows = csv.reader(io.StringIO(formats.csv(table)))
     assert rows == [["'" + text, "-1.5"] for text in FORMULAS] + [['a,"b"=c', "-1.5"]]
 
 
@@ -26,7 +30,7 @@ def test_a_markdown_renderer_gives_back_the_text_and_nothing_else():
     tokens = (
         MarkdownIt("commonmark")
         .enable(["table", "strikethrough"])
-        .parse(exports.markdown(pl.DataFrame({"text": texts})))
+        .parse(formats.markdown(pl.DataFrame({"text": texts})))
     )
     cells = [token.children for token in tokens if token.type == "inline"][1:]
     assert [[(child.type, child.content) for child in cell] for cell in cells] == [
@@ -35,32 +39,78 @@ def test_a_markdown_renderer_gives_back_the_text_and_nothing_else():
 
 
 def test_latex_gets_no_command_from_the_text():
-    table = pl.DataFrame({"a_b": ["[1] \\input{x} 5% & $y^2$\n\n#~"], "n": [0.12345]})
-    assert exports.latex(table).splitlines()[2:5:2] == [
-        r"a\_b & n \\",
+    table = pl.DataFrame({"a_b": ["[1] \\input{x} 5% & $y^2$\n\n#~"], "n": ["0.123"]})
+    assert formats.latex(table).splitlines()[2:5:2] == [
+        r"\shortstack[l]{a\_b} & \shortstack[r]{n} \\",
         r"{[}1] \textbackslash{}input\{x\} 5\% \& \$y\textasciicircum{}2\$ \#\textasciitilde{} & 0.123 \\",
     ]
 
 
+@pytest.mark.slow
 def test_every_chart_and_table_is_exported(tmp_path):
     run = Run(stored(everything(), prompts=8))
     written = {path.name for path in run.export(tmp_path, ["svg", "csv", "Markdown,latex"])}
     tables = {f"{name}.{kind}" for name in run.tables for kind in ("csv", "md", "tex")}
-    assert written == tables | {f"{name}.svg" for name in run.charts} == {p.name for p in tmp_path.iterdir()}
-    for name in run.charts:
-        assert "role-mark" in (tmp_path / f"{name}.svg").read_text(), name
+    assert written == tables | {f"{name}.svg" for name in run.charts}
+    assert written == {path.name for path in tmp_path.glob("[!.]*")}
+    for name, chart in run.charts.items():
+        svg = (tmp_path / f"{name}.svg").read_text()
+        assert "role-mark" in svg and "role-title" not in svg and ' width="234pt"' in svg, name
+        if not chart.usermeta["rows"] and not name.startswith(("reconstruction", "layers_edit")):
+            assert "mark-rule role-mark" in svg, name
     assert (
         pl.read_csv(tmp_path / "leaderboard.csv")["success"].to_list() == run.leaderboard["success"].to_list()
     )
 
 
-def test_png_and_pdf_are_what_they_say(tmp_path):
-    chart = Run(stored([Ladder("probe", [0, 1], [0, 2])])).charts["tradeoff"]
-    png, pdf = exports.export({}, {"chart": chart}, tmp_path, ["png", "pdf"])
-    assert png.read_bytes().startswith(b"\x89PNG")
-    assert pdf.read_bytes().startswith(b"%PDF")
+@pytest.mark.parametrize(("width", "points"), [("column", 234), ("page", 486)])
+def test_png_and_pdf_are_at_a_papers_width(width, points):
+    run = Run(stored([Ladder("probe", [0, 1], [0, 2])]))
+    charts, size = {"chart": run.charts["tradeoff"]}, exports.check_width(width)
+    png, pdf = dict(exports.files({}, charts, run.results.words, ["png", "pdf"], size)).values()
+    assert png.startswith(b"\x89PNG") and int.from_bytes(png[16:20]) == pytest.approx(
+        points / 72 * 300, abs=1
+    )
+    assert pdf.startswith(b"%PDF") and f"/MediaBox [0 0 {points} ".encode() in pdf
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_latex_tables_compile_and_the_leaderboard_fits_a_page(tmp_path):
+    made = {"plain": stored(), "choices": runs.choices(), "hostile": hostile(tmp_path)}
+    files = [path for name, run in made.items() for path in Run(run).export(tmp_path / name, ["tex"])]
+    board = tmp_path / "plain/leaderboard.tex"
+    measure = rf"\setbox0\hbox{{\input{{{board}}}}}\typeout{{width \the\wd0}}"
+    body = "\n\n".join([measure, *(rf"\input{{{path}}}" for path in files)])
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(preamble + body + r"\end{document}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"],
+        cwd=tmp_path,
+        capture_output=True,
+    )
+    log = (tmp_path / "paper.log").read_text(errors="replace")
+    assert done.returncode == 0, log[-2000:]
+    assert float(re.search(r"^width ([\d.]+)pt", log, re.MULTILINE)[1]) < 486
+
+    rows = [line.split(" & ") for line in board.read_text().splitlines()[4:-2]]
+    for cells, row in zip(rows, Run(made["plain"]).leaderboard.to_dicts(), strict=True):
+        assert len(cells) <= 7
+        assert cells[1] == "{:.0f}\\% ({:.0f}--{:.0f}\\%)".format(
+            *(100 * row[k] for k in ("success", "low", "high"))
+        )
+        assert re.fullmatch(r"\d\.\d|--", cells[4])
+
+
+def test_a_control_character_in_a_topic_gives_charts_that_open(tmp_path):
+    run = Run(stored([Ladder("probe", [1], [0])], topics=("tea\x08\x1b",), prompts=4))
+    svg, png = dict(
+        exports.files({}, {"a": run.charts["topics"]}, run.results.words, ["svg", "png"], 234)
+    ).values()
+    assert "tea\ufffd\ufffd" in "".join(ElementTree.fromstring(svg).itertext()) and png.startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
 def test_hostile_text_stays_text_in_every_exported_file(tmp_path):
     run = Run(hostile(tmp_path))
     run.save()
@@ -71,7 +121,7 @@ def test_hostile_text_stays_text_in_every_exported_file(tmp_path):
         else:
             elements = list(ElementTree.parse(path).iter())
             assert not [element for element in elements if element.tag.endswith(("script", "img"))]
-            assert any(MARKUP in (element.text or "") for element in elements)
+    assert MARKUP[:12] in "".join(ElementTree.parse(tmp_path / "out/topics.svg").getroot().itertext())
 
 
 def test_an_unknown_format_is_refused_before_anything_is_written(tmp_path):

@@ -18,6 +18,7 @@ from interv.store.info import Skip
 from interv_cli.main import app
 from interv_cli.tables import print_run
 from tests.analysis.simulate import Ladder, everything, save, smooth, stored
+from tests.report import runs
 from tests.report.hostile import hostile
 
 SMALL = [smooth("probe", 0.3, 0.3), Ladder("prompting", [0.5], [0])]
@@ -34,9 +35,11 @@ def test_a_summary_needs_no_altair_and_a_report_no_torch(tmp_path):
     assert "interv sweep --model toy" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_charts_are_valid_altair_objects_that_a_notebook_can_show():
-    for chart in Run(stored(everything(), prompts=4)).charts.values():
-        chart.to_dict(validate=True)
+    for run in stored(everything(), prompts=4), runs.choices():
+        for chart in Run(run).charts.values():
+            chart.to_dict(validate=True)
     assert "text/html" in chart._repr_mimebundle_()
 
 
@@ -46,7 +49,14 @@ def test_the_command_prints_the_tables_and_the_reports_path_and_exports_each_run
     result = CliRunner().invoke(app, ["report", *folders, *options])
     assert result.stdout.splitlines()[-1] == str(tmp_path / "both.html")
     assert result.stdout.count("edit at every step") == 2 and "On two," in result.stdout
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"comparison.md", "1-one", "2-two"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "comparison.md",
+        "across.md",
+        "settings.md",
+        "1-one",
+        "2-two",
+        ".interv-export.json",
+    }
     with pytest.raises(InputError, match="2 different runs"):
         load(folders)
 
@@ -151,17 +161,19 @@ def test_a_format_1_run_is_ranked_by_coherent_success_from_its_stored_texts():
 def test_sections_without_data_are_left_out(tmp_path):
     page = Run(stored(SMALL, tmp_path, judged=False)).report().read_text()
     assert re.findall(r'data-chart="(\w+)"', page) == ["topics", "success", "first_word", "token_prob"]
-    assert not {"Leaderboard", "Suppression", "Across layers"} & set(re.findall("<h2>(.*?)</h2>", page))
+    headings = {heading.strip() for heading in re.findall("<h2>(.*?)<", page)}
+    assert "Settings" in headings and not {"Leaderboard", "Suppression", "Across layers"} & headings
 
 
 @pytest.mark.parametrize("allowance", [100_000, 6_000])
 def test_the_explorer_keeps_to_its_allowance_and_to_the_same_prompts_everywhere(allowance):
-    run = stored(SMALL, prompts=100)
+    run = stored(SMALL, prompts=100, judged=False)
     run = Run(replace(run, generations=run.generations.with_columns(pl.col("text") + "x" * 500)))
     texts = explorer(run.results, allowance)["texts"]
     assert len(json.dumps(texts, ensure_ascii=False)) < allowance
     assert len(texts) == run.summary.height
-    assert len({tuple(text[0] for text in condition) for condition in texts.values()}) == 1
+    edited = run.summary.drop_nulls("goal")["condition"]
+    assert len({tuple(text[0] for text in texts[condition]) for condition in edited}) == 1
 
 
 @pytest.mark.parametrize("judged", [True, False])

@@ -27,13 +27,20 @@ def report(
     budget: Annotated[
         float, typer.Option(metavar="B", help="How far below clean coherence a text may be and count.")
     ] = 1.0,
+    width: Annotated[
+        str | None,
+        typer.Option(metavar="column|page", help="For --export: the charts' width. Default: column."),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that interv didn't write for these runs.")
+    ] = False,
 ) -> None:
     """Print a run's leaderboard, and write one self-contained HTML report of it, or of several."""
     from interv.run import open_runs, write_report
     from interv_cli.tables import print_run
 
     opened = open_runs(runs, budget)
-    path = write_report(opened, out=out, export=export, formats=formats)
+    path = write_report(opened, out=out, export=export, formats=formats, width=width, force=force)
     for run in opened:
         print_run(run)
     print(f"\n{path}")

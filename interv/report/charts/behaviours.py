@@ -1,0 +1,37 @@
+"""A/B items along the signed dose, and detection beside control."""
+
+import polars as pl
+
+from interv.report.charts.canvas import Canvas, Drawn, bounded
+from interv.report.style import EACH_TOPIC, LAYER, SCHEDULE
+
+
+def choices(canvas: Canvas) -> Drawn:
+    """A chart for all the items and one for each answer's. A strength and an α never share an axis."""
+    table = canvas.results.choices.drop("success")
+    clean = table.filter(method="clean").group_by("answer")
+    levels = dict(clean.agg((pl.col("probability") * pl.col("items")).sum() / pl.col("items").sum()).rows())
+    table = canvas.named(bounded(table.drop_nulls("goal"), "probability")).with_columns(
+        pl.col("value").fill_null(0),  # prompting and ablation have no dose
+        # One line runs through both goals, so it is drawn at the layer that the method is first shown at.
+        best=pl.col("site").eq_missing(
+            pl.col("site").sort_by(~pl.col("best"), "goal").first().over("series")
+        ),
+        path=pl.when(pl.col("unit").is_null()).then(pl.col("condition").cast(str)).otherwise("topic"),
+    )
+    units = table["unit"].drop_nulls().unique().sort().to_list() or ["dose"]
+    for unit in units:
+        canvas.titles["value"] = f"Signed {unit}"
+        for place, answer in enumerate(table["answer"].unique().sort()):
+            name = "choices" + "_alpha" * (unit != units[0]) + f"_{place}" * (answer is not None)
+            title = "All items" if answer is None else f"Items whose matching answer is {answer}"
+            shown = table.filter(pl.col("answer").eq_missing(answer), pl.col("unit").fill_null(unit) == unit)
+            filters, behind = [EACH_TOPIC, LAYER, SCHEDULE], canvas.level("probability", levels.get(answer))
+            yield name, canvas.plot(shown, "value", "probability", title, filters, behind, "value")
+
+
+def detection(canvas: Canvas) -> Drawn:
+    table = canvas.named(bounded(canvas.results.tables["detection"], "coherent_success", "success"))
+    filters, chance = [EACH_TOPIC, LAYER, SCHEDULE], canvas.level("auc", 0.5, "chance", upright=True)
+    title = "Control against detection"
+    yield "detection", canvas.plot(table, "auc", "coherent_success", title, filters, chance, along=None)

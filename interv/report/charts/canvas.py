@@ -1,0 +1,184 @@
+"""What a run's charts share: the words on their axes, their tooltips, and lines with error bars."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from interv.analysis import Results
+from interv.analysis.conditions import ENTRY, PAPER
+from interv.report.style import MUTED, Chart, Legend, data, finish
+
+Drawn = Iterator[tuple[str, Chart | None]]
+
+TITLES = {
+    "name": "Method",
+    "other": "Against",
+    "label": "Dose",
+    "success": "Raw success",
+    "step": "Dose, mildest first",
+    "opens": "Texts that open with the topic",
+    "edit_distance": "Edit distance",
+    "coherence": "Coherence",
+    "coherence_change": "Coherence minus clean",
+    "token_prob": "Probability of the topic's tokens",
+    "perplexity": "Perplexity",
+    "error": "Reconstruction error",
+    "layer": "Layer",
+    "middle": "Layers edited",
+    "cosine": "Cosine",
+    "kl": "KL on unrelated texts, in nats a token",
+    "accuracy": "Accuracy on known answers",
+    "probability": "Probability of the matching answer",
+    "auc": "AUC as a detector",
+    "items": "Items",
+}
+SHARES = ("coherent_success", "success", "removed", "opens", "accuracy", "probability")
+LOGARITHMIC = ("token_prob", "perplexity", "kl")
+TOLD = ("name", "topic", "label", "coherent_success", "success", "removed", "coherence")
+ROW = 26  # pixels for a row of a chart with named rows
+FADED = 0.35
+# Who belongs on an axis of edit distance. Prompting and logit-bias move no activation, and an edit that
+# stops at the topic stops sooner when it is stronger, so its mean distance runs backwards.
+MOVES = pl.col("layer").is_not_null() & pl.col("edit_distance").is_not_null() & (pl.col("schedule") == PAPER)
+MOVING = f"datum.layer !== null && datum.schedule === '{PAPER}'"
+DASH = f"datum.schedule === '{PAPER}' ? [1, 0] : datum.schedule === 'ramp' ? [2, 2] : [6, 3]"
+BAND = "#dcefe0"
+_TICKS = [step * 10**power for power in range(9) for step in (1, 1.5, 2, 3, 5, 7)]
+
+
+def bounded(table: pl.DataFrame, measure: str, source: str | None = None) -> pl.DataFrame:
+    """With a table's `low` and `high` named after their measure, which is how a chart finds error bars."""
+    return table.rename({source or measure: measure, "low": f"{measure}_low", "high": f"{measure}_high"})
+
+
+def filtered(layers: Sequence[alt.Chart], table: pl.DataFrame, *filters: str) -> Any:
+    test = " && ".join(f"({test})" for test in filters or ["true"])
+    return alt.layer(*layers, data=data(table)).transform_filter(test)
+
+
+class Canvas:
+    def __init__(self, results: Results, palette: dict[str, str]) -> None:
+        self.results, self.words, self.legend = results, results.words, Legend(results.summary, palette)
+        self.scope = results.model + (f", {results.judge.name} judge" if results.judge else "")
+        self.titles = TITLES | {
+            "coherent_success": self.words.rate,
+            "removed": f"Raw removal of the {self.words.noun}",
+            "topic": self.words.subject.capitalize(),
+            "n": f"{self.words.unit.capitalize()}s",
+        }
+
+    def axis(self, channel: Any, column: str) -> Any:
+        options: dict[str, Any] = {}
+        if column in SHARES:
+            options = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%")}
+        elif column == "coherence":
+            options = {"scale": alt.Scale(domain=[1, 10], nice=False, zero=False, clamp=True)}
+        elif column in ("token_prob", "kl"):
+            powers = [10.0**power for power in range(3, -40, -1)]
+            ticks = alt.Axis(format="~g", values=powers, labelOverlap="greedy")
+            options = {"scale": alt.Scale(type="log", nice=True), "axis": ticks}
+        elif column == "perplexity":
+            ticks = alt.Axis(format=",~g", values=_TICKS, labelOverlap="greedy", labelSeparation=6)
+            options = {"scale": alt.Scale(type="log", nice=False, padding=12), "axis": ticks}
+        elif column in ("layer", "middle", "step"):
+            scale = alt.Scale(zero=False, nice=False, padding=16)
+            whole = alt.Axis(format="d", tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.label")
+            options = {"scale": scale, "axis": whole}
+        elif column == "auc":
+            options = {"scale": alt.Scale(zero=False, domainMax=1, nice=False, padding=16)}
+        return channel(f"{column}:Q", title=self.titles[column], **options)
+
+    def tooltip(self, table: pl.DataFrame, *columns: str) -> alt.ExprRef:
+        """Leaves out what a point has no value for."""
+        lines = []
+        for column in (column for column in dict.fromkeys([*TOLD, *columns, "n"]) if column in table):
+            form = ".1%" if column in SHARES else ",.4~r"
+            text = (
+                f"format(datum.{column}, '{form}')" if table[column].dtype.is_numeric() else f"datum.{column}"
+            )
+            if f"{column}_low" in table:
+                ends = " + ' to ' + ".join(f"format(datum.{column}_{e}, '{form}')" for e in ("low", "high"))
+                text += f" + (isValid(datum.{column}_low) ? ' (' + {ends} + ')' : '')"
+            lines.append(f"isValid(datum.{column}) ? {{{json.dumps(self.titles[column])}: {text}}} : {{}}")
+        return alt.ExprRef(f"merge({', '.join(lines)})")
+
+    def named(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With each row's `name`, the `label` of its doses, and whether its layer is its method's `best`."""
+        goal = [pl.when(goal="suppress").then(pl.lit("suppressing"))] * ("goal" in table)
+        if "doses" in table:
+            table = table.with_columns(label=pl.col("doses").replace("", None)).drop("doses")
+        name = pl.concat_str("series", "site", *goal, separator=", ", ignore_nulls=True)
+        return self.results.marking_best(table).with_columns(name=name)
+
+    def ladders(self, table: pl.DataFrame, measure: str) -> pl.DataFrame:
+        """Points along doses. One is `partial` if it lacks some of the topics or prompts."""
+        unused = "prompts", "topics", "pareto", "distinct_bigrams", "template", "alpha", "last_layer", "score"
+        return (
+            bounded(self.named(table), measure)
+            .with_columns(
+                step=pl.int_range(1, pl.len() + 1).over(*ENTRY, "topic"),
+                path=pl.col("label").str.starts_with("α"),
+                partial=pl.col("n") < pl.col("n").max().over("topic"),
+            )
+            .drop(unused, strict=False)
+        )
+
+    def marks(self, table: pl.DataFrame, x: str, y: str, along: str | None = "step") -> list[alt.Chart]:
+        """Points with their 95% intervals, and a line through each series' in the order of `along`."""
+        base = alt.Chart().encode(
+            x=self.axis(alt.X, x), y=self.axis(alt.Y, y), color=self.legend.colour(table)
+        )
+        for column in sorted({x, y} & set(LOGARITHMIC)):
+            base = base.transform_filter(f"datum.{column} > 0")
+        bar = base.mark_rule(opacity=FADED, strokeWidth=1.5, aria=False)
+        layers = [
+            bar.encode(**{channel: f"{column}_low:Q", f"{channel}2": f"{column}_high:Q"})
+            for channel, column in (("x", x), ("y", y))
+            if f"{column}_low" in table
+        ]
+        if along:
+            line = base.mark_line(strokeWidth=2, strokeDash=alt.ExprRef(DASH), aria=False)
+            layers.append(line.encode(order=f"{along}:Q", detail="path:N"))
+        size = alt.ExprRef("(datum.role === 'baseline' ? 1.8 : 1) * dot")
+        points = base.mark_point(filled=True, size=size, tooltip=self.tooltip(table, x, y)).encode(
+            shape=self.legend.shape(table),
+            opacity=alt.condition("datum.partial", alt.value(FADED), alt.value(1)),
+        )
+        return [*layers, points]
+
+    def plot(
+        self,
+        table: pl.DataFrame,
+        x: str,
+        y: str,
+        title: str,
+        filters: Sequence[str],
+        behind: Sequence[alt.Chart] = (),
+        along: str | None = "step",
+    ) -> Chart | None:
+        """None where there is nothing to draw. Charts of one table keep it whole, to share it in the page."""
+        shown = table.drop_nulls([x, y]).filter(MOVES if MOVING in filters else True)
+        shown = shown.filter(True, *(pl.col(column) > 0 for column in {x, y} & set(LOGARITHMIC)))
+        if shown.is_empty():
+            return None
+        chart = filtered(self.marks(shown, x, y, along), table, *filters)
+        return finish(alt.layer(*behind, chart) if behind else chart, title, self.scope)
+
+    def clean(self, measure: str) -> float | None:
+        return next(iter(self.results.ranking.clean.filter(goal="promote")[measure]), None)
+
+    def level(
+        self, column: str, value: float | None, label: str = "clean", upright: bool = False
+    ) -> list[Any]:
+        """A dotted line across the chart."""
+        if value is None:
+            return []
+        line = alt.Chart({"values": [{column: value}]}).encode(self.axis(alt.X if upright else alt.Y, column))
+        place: dict[str, Any] = {"y": 0, "dy": -7} if upright else {"x": "width", "align": "left", "dx": 5}
+        return [
+            line.mark_rule(color=MUTED, strokeDash=[2, 3], aria=False),
+            line.mark_text(text=label, color=MUTED, aria=False, **place),
+        ]

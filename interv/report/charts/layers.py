@@ -1,0 +1,54 @@
+"""Measures by layer, and over spans of layers."""
+
+import altair as alt
+import polars as pl
+
+from interv.analysis import wording
+from interv.report.charts.canvas import MOVING, ROW, Canvas, Drawn, bounded, filtered
+from interv.report.style import SCHEDULE, TOPIC, data, finish
+
+ONE_LAYER = pl.col("layer") == pl.col("last_layer")
+
+
+def ranked(canvas: Canvas) -> Drawn:
+    """The leaderboard by single layer, and its spans beside the single layers of the same methods."""
+    ranking, rate = canvas.results.ranking, "coherent_success"
+    table = pl.concat([ranking.leaderboard, ranking.topics], how="diagonal_relaxed").drop_nulls("layer")
+    table = canvas.named(bounded(table, rate, "success")).select(
+        *["name", "label", "goal", "series", "site", "layer", "last_layer", "schedule", "topic"],
+        pl.col(f"^{rate}.*$"),
+        middle=(pl.col("layer") + pl.col("last_layer")) / 2,
+    )
+    single = table.filter(ONE_LAYER, goal="promote").filter(pl.col("layer").n_unique().over("series") > 1)
+    title = f"{canvas.words.rate} by layer"
+    yield "layers", canvas.plot(single, "layer", rate, title, [TOPIC, SCHEDULE], along="layer")
+    if (spans := table.filter((~ONE_LAYER).any().over("series", "goal"))).height:
+        reach = alt.Chart().mark_rule(strokeWidth=5, strokeCap="round", opacity=0.5, aria=False)
+        reach = reach.encode(x="layer:Q", x2="last_layer:Q", y=f"{rate}:Q", color=canvas.legend.colour(spans))
+        chart = filtered([*canvas.marks(spans, "middle", rate, along=None), reach], spans, TOPIC, SCHEDULE)
+        yield "spans", finish(chart, f"{canvas.words.rate} over spans of layers", canvas.scope)
+
+
+def at_one_dose(canvas: Canvas) -> Drawn:
+    table = canvas.ladders(canvas.results.tables["layers"], "success")
+    for y in ("success", "coherence", "edit_distance"):
+        title = f"{canvas.titles[y]} by layer, at {wording.listed(table['dose'])}"
+        filters = [TOPIC, SCHEDULE, *[MOVING] * (y == "edit_distance")]
+        yield f"layers_{y}", canvas.plot(table, "layer", y, title, filters, along="layer")
+
+
+def reconstruction(canvas: Canvas) -> Drawn:
+    table = canvas.named(canvas.results.tables["reconstruction"])
+    many = table.height > table["series"].n_unique() and table.filter(ONE_LAYER).height == table.height
+    for measure, name in (("error", "reconstruction"), ("coherence_change", "reconstruction_coherence")):
+        title = f"{canvas.titles[measure]} with no edit"
+        if many:
+            yield name, canvas.plot(table, "layer", measure, title, [], along="layer")
+        elif table[measure].count():
+            bars = alt.Chart(data(table)).mark_bar(size=16, tooltip=canvas.tooltip(table, measure))
+            bars = bars.encode(
+                x=canvas.axis(alt.X, measure),
+                y=alt.Y("name:N", title=None, sort=None),
+                color=canvas.legend.colour(table, legend=None),
+            )
+            yield name, finish(bars, title, canvas.scope, ROW * table.height)

@@ -1,0 +1,138 @@
+"""Tables for people to read, on the page and in a paper: few columns, with each interval in its cell."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from interv.analysis import wording as say
+from interv.analysis.wording import Row, Words
+
+Cell = Callable[[Row], str]
+NOTHING = "–"
+
+
+def _name(row: Row, series: str = "series", site: str = "site") -> str:
+    tags = ["control"] * (row.get("role") == "control") + ["suppressing"] * (row.get("goal") == "suppress")
+    return say.name(row[series], row[site]) + "".join(f" [{tag}]" for tag in [*tags, row.get("few")] if tag)
+
+
+def _rate(column: str) -> Cell:
+    return lambda row: (
+        say.percent(row[column]) + (f" ({say.interval(row)})" if row["low"] is not None else "")
+    )
+
+
+def _mean(column: str) -> Cell:
+    def cell(row: Row) -> str:
+        value, low, high = (say.number(row[key]) for key in (column, "low", "high"))
+        return value if row["low"] is None else f"{value} ({low} to {high})"
+
+    return cell
+
+
+def _share(column: str) -> Cell:
+    return lambda row: say.percent(row[column])
+
+
+def _number(column: str, form: str = ".2f") -> Cell:
+    return lambda row: say.number(row[column], form)
+
+
+def _text(column: str) -> Cell:
+    return lambda row: NOTHING if row.get(column) in (None, "") else str(row[column])
+
+
+def _pair(row: Row, subject: str) -> str:
+    other = _name({key: row[key] for key in ("other", "other_site")}, "other", "other_site")
+    shared = "" if row["same_prompts"] else f" [{say.shared(row, subject)}]"
+    return f"{_name(row)} is {say.verdict(row)} {other}{shared}"
+
+
+def _across(row: Row) -> str:
+    first, second = (
+        say.name(row[run], row[site]) for run, site in (("run", "site"), ("other_run", "other_site"))
+    )
+    return f"{_name(row | {'site': None})}: {first} is {say.verdict(row)} {second}"
+
+
+def _counted(row: Row) -> str:
+    return f"{row['counted']} of {row['texts']}" if row["texts"] else NOTHING
+
+
+def _columns(words: Words) -> dict[str, dict[str, Cell]]:
+    """A line break in a heading is where it may wrap in LaTeX."""
+    units, subject = f"{words.unit.capitalize()}s", {words.subject.capitalize(): _text("topic")}
+    method, rate = {"Method": _name}, f"{words.rate}\n(95% interval)"
+    scored, counted = {rate: _rate("success")}, {words.rate: _share("coherent_success")}
+    counts = {f"{units}\nthat count": _counted}
+    board = counts | {
+        "Raw\nsuccess": _share("raw_success"),
+        "Coherence\nof successes": _number("success_coherence", ".1f"),
+        "Paper's\nmeasure": _share("paper_success"),
+    }
+    effects = {"KL": _number("kl", ".3f"), "Accuracy": _share("accuracy")}
+    gap = "Percentage points\n(95% interval)"
+    pairs = {"Comparison": lambda row: _pair(row, words.subject), gap: say.gap}
+    at_dose = {"Dose": _text("doses"), **counted, "Coherence": _number("coherence", ".1f"), units: _text("n")}
+    answer = {"Matching\nanswer": lambda row: row["answer"] or "all"}
+    return {
+        "leaderboard": method | scored | board,
+        "topics": method | subject | scored | board,
+        "chosen": {
+            **method,
+            "Doses chosen": _text("doses"),
+            "Topic is\nfirst word": lambda row: say.percent(
+                row["first_word"] if row["goal"] == "promote" else None
+            ),
+            "Mean\nscore": lambda row: say.number(None if row["about"] == "topic" else row["score"]),
+            **effects,
+        },
+        "differences": pairs,
+        "controls": pairs,
+        "comparison": method | scored | {"Run": _text("run"), **counts, "Floor": _number("floor")},
+        "across": {
+            "Comparison": _across,
+            gap: say.gap,
+            "First": _share("success"),
+            "Second": _share("other_success"),
+            "Shared\nprompts": _text("prompts"),
+        },
+        "curves": method | {"Raw success\n(95% interval)": _rate("success")} | subject | at_dose,
+        "suppression": method | {"Removed\n(95% interval)": _rate("removed")} | subject | at_dose,
+        "choices": method
+        | {"Probability\n(95% interval)": _mean("probability"), **subject, "Dose": _text("doses")}
+        | answer
+        | effects,
+        "steerability": method
+        | {"Slope\n(95% interval)": _mean("steerability"), "Per": _text("unit"), **answer}
+        | {"Anti-\nsteerable": _share("anti_steerable"), "Items": _text("items")},
+        "detection": method | scored | subject | {"AUC as a\ndetector": _number("auc")},
+        "reconstruction": method
+        | {"Error": _number("error", ".3f"), "Coherence": _number("coherence", ".1f")}
+        | {
+            "Change from\nclean": _number("coherence_change", "+.1f"),
+            "Perplexity": _number("perplexity", ".1f"),
+        },
+    }
+
+
+def _plain(column: pl.Series) -> Cell:
+    """Every figure in a column has the same decimals."""
+    if not column.dtype.is_float():
+        return _text(column.name)
+    sizes = column.abs()
+    form = ".0f" if (sizes >= 100).all() else ".2e" if sizes.is_between(1e-12, 0.005).any() else ".3f"
+    return _number(column.name, form)
+
+
+def shown(name: str, table: pl.DataFrame, words: Words) -> pl.DataFrame:
+    """The table as text. A column with nothing in it is left out."""
+    cells = _columns(words).get(name) or {
+        (words.subject if column.name == "topic" else column.name).replace("_", " ").capitalize(): _plain(
+            column
+        )
+        for column in table
+    }
+    rows = table.to_dicts()
+    columns = (pl.Series(heading, list(map(cell, rows)), pl.String) for heading, cell in cells.items())
+    return pl.DataFrame([column for column in columns if (column != NOTHING).any()])

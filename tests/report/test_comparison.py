@@ -1,0 +1,54 @@
+"""Runs against each other."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from interv.analysis import Results, across
+from interv.report import comparison
+from tests.analysis.simulate import Ladder, stored
+
+
+def run(model, tokens=30, rate=0.5, strength=0.1, **options):
+    made = stored([Ladder("probe", [rate], [0], strengths=(strength,))], model=model, **options)
+    made.info.settings["max_new_tokens"] = tokens
+    return Results(made)
+
+
+def test_each_differing_setting_is_listed_with_its_values():
+    runs = {"a": run("a"), "b": run("b", tokens=8, strength=0.3, seed=1)}
+    found = comparison.tables(runs)
+    settings = {name: values for name, *values in found["settings"].rows()}
+    assert settings.keys() == {"model", "seed", "max_new_tokens", "floor", "doses of probe"}
+    assert settings["max_new_tokens"] == ["30", "8"]
+    assert settings["doses of probe"] == ["strength 0.1", "strength 0.3"]
+    assert settings["floor"] == [f"{own.ranking.leaderboard['floor'].item():.2f}" for own in runs.values()]
+    assert "can't be compared: a longer text" in comparison.verdicts(runs)[0] and "across" not in found
+
+
+def test_runs_that_count_differently_or_share_nothing_are_not_compared():
+    other_judge, other_words = run("b"), run("b")
+    other_judge.judge.id, other_words.info.topics["coffee"].forms = "strict", ["espresso"]
+    for other, why in [
+        (other_judge, "each judge"),
+        (other_words, "decide success differently"),
+        (run("b", topics=("tea",)), "share no topic"),
+        (run("b", judged=False), "no leaderboard"),
+    ]:
+        assert why in comparison.verdicts({"a": run("a"), "b": other})[0]
+
+
+def test_a_gap_is_paired_by_prompt_over_those_that_both_have():
+    first, whole = run("a", prompts=60, noise=0), run("b", rate=0.3, prompts=60, noise=0).stored
+    second = Results(replace(whole, generations=whole.generations.filter(pl.col("prompt") > "Prompt 2")))
+    assert "may be compared" in comparison.verdicts({"a": first, "b": second})[0]
+
+    both = first.ranking.counted.join(second.ranking.counted, on=["topic", "prompt_id"])
+    each = both.group_by("prompt_id").agg(gap=(pl.col("counts").cast(int) - pl.col("counts_right")).mean())[
+        "gap"
+    ]
+    gap = across.gaps(first, second).row(0, named=True)
+    assert gap["difference"] == pytest.approx(each.mean()) and gap["prompts"] == len(each) < 60
+    assert gap["high"] - gap["low"] == pytest.approx(2 * 1.96 * each.std() / np.sqrt(len(each)), rel=0.12)
