@@ -11,6 +11,7 @@ from interv.engine.options import helps
 from interv.errors import InputError
 
 Command = Callable[..., None]
+Force = Annotated[bool, Option("--force", help="Replace a file that interv didn't write for the same thing.")]
 
 
 def takes(options: Any, without: Collection[str] = (), **reworded: str) -> Callable[[Command], Command]:

@@ -11,6 +11,7 @@ import polars as pl
 from interv.errors import RunError
 
 PARTIAL = ".partial"
+FORCE = "Nothing was replaced. Choose another place, or add --force (force=True in Python)."
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`interv score`: judging the texts of any table, or of a stored run."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any, Unpack
 import polars as pl
 
 from interv import judges
-from interv._util import progress
+from interv._util import cache, progress
+from interv._util.files import FORCE
 from interv._util.settings_file import validate
 from interv.engine.options import JudgeOptions, documented
 from interv.engine.scoring import judge_again
@@ -44,12 +46,13 @@ def score(
     ratings: str | None = None,
     rated: str | Path | Sequence[str | Path] = (),
     device: str | None = None,
+    force: bool = False,
     **settings: Unpack[JudgeOptions],
 ) -> Scored:
     """Judge a table's `text` column, given its `prompt` column if it has one, or judge a run folder again.
 
     `out` is a Parquet file for the rows. Human ratings are in the column `ratings`, or on the sheets
-    `rated`, from `blind_sample`.
+    `rated`, from `blind_sample`. Only `force` replaces a file other than this source's scores by this judge.
     """
     source, path = Path(source).expanduser(), None if out is None else Path(out).expanduser()
     sheets = [Path(sheet).expanduser() for sheet in ([rated] if isinstance(rated, str | Path) else rated)]
@@ -64,8 +67,9 @@ def score(
     if column or sheets:
         human = read_ratings(rows, column[0], source) if column else sheet_ratings(sheets, rows)
         require_spread(human, f"the column {ratings!r}" if column else "--rated")
+    subject = cache.digest(source.resolve(), chosen.model_dump())
     if path:
-        _check_out(path, source)
+        _check_out(path, source, None if force else subject)
 
     if source.is_dir():
         rows, info = _judge_runs(source, chosen, device, only_comparing=bool(sheets))
@@ -75,7 +79,7 @@ def score(
         rows = rows.with_columns(human_rating=human)
     if path:
         content = BytesIO()
-        rows.write_parquet(content, metadata={"judge": info.model_dump_json()})
+        rows.write_parquet(content, metadata={"judge": info.model_dump_json(), "subject": subject})
         write(path, content.getvalue())
     # A run repeats each clean text for every topic, and a sheet has each text once.
     return Scored(
@@ -83,13 +87,18 @@ def score(
     )
 
 
-def _check_out(out: Path, source: Path) -> None:
+def _check_out(out: Path, source: Path, subject: str | None) -> None:
     if out.suffix.lower() != ".parquet":
         raise InputError(f"Scores are written as Parquet, and {out} doesn't end in .parquet. Rename it.")
     of_a_run = out.name in (reading.ROWS, reading.MEAN_DIRECTIONS) and out.with_name(reading.INFO).exists()
     if of_a_run or out.resolve() == source.resolve():
         raise InputError(f"Writing to {out} would replace the texts or a run's own file. Use another --out.")
     require_writable(out)
+    if subject and out.exists():
+        with suppress(OSError, pl.exceptions.PolarsError), out.open("rb") as file:
+            if pl.read_parquet_metadata(file).get("subject") == subject:
+                return
+        raise InputError(f"{out} exists, and isn't this judge's scores of {source}. {FORCE}")
 
 
 def _judge_runs(

@@ -7,12 +7,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from interv._util import cache
-from interv._util.files import replacing
+from interv._util.files import FORCE, replacing
 from interv.analysis import Results
 from interv.errors import InputError, RunError
 
 RECORD = ".interv-export.json"
-FORCE = "Nothing was replaced. Choose another place, or add --force (force=True in Python)."
 _HEAD = 2000  # bytes of a page, which hold its title and subject
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
@@ -33,6 +34,7 @@ SCHEMA = pl.Schema(
         "feature": pl.Int64,
         "label": pl.String,
         "value": pl.Float64,
+        "template": pl.Boolean,
     }
 )
 
@@ -46,6 +48,7 @@ def explain(
     A lens's feature is a token, whose text is its `label`. An SAE's features that are zero are left out,
     and a token with no active feature has one row of nulls. With `norm`, a lens applies the model's final
     norm first, and so shows its prediction of the next token, not the z that an edit changes.
+    `template` marks the tokens that a chat template put around the text.
     """
     if not text.strip():
         raise InputError("The text is empty. Give some text to explain.")
@@ -82,7 +85,7 @@ def explain(
     )
     [(_, results)] = backend.run([call])
 
-    rows, tokens = [], _spelled(plan, ids)
+    rows, tokens, own = [], _spelled(plan, ids), _own(plan, ids)
     for name, are_tokens, result in zip(names, labelled, results, strict=True):
         for position, token in enumerate(tokens):
             found, values = result["features"][position], result["values"][position]
@@ -91,8 +94,16 @@ def explain(
             else:
                 entries = list(zip(found, _spelled(plan, found), values, strict=True))  # type: ignore[arg-type]
             ranked: list[Any] = [(rank, *entry) for rank, entry in enumerate(entries, 1)] or [(None,) * 4]
-            rows += [(*name, position, token, *entry) for entry in ranked]
+            rows += [(*name, position, token, *entry, position not in own) for entry in ranked]
     return pl.DataFrame(rows, schema=SCHEMA, orient="row")
+
+
+def _own(plan: Plan, ids: list[int]) -> range:
+    """The positions of the user's text. A template's are those that other texts begin and end with too."""
+    if not plan.spec.chat:
+        return range(len(ids))
+    every = [ids, *(plan.token_ids(Prompt(text, 1)) for text in ("a", "0"))]
+    return range(len(commonprefix(every)), len(ids) - len(commonprefix([each[::-1] for each in every])))
 
 
 def _spelled(plan: Plan, ids: list[int]) -> list[str]:

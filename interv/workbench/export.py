@@ -13,7 +13,7 @@ from typing import Unpack
 import polars as pl
 
 from interv._util import progress
-from interv._util.files import replacing
+from interv._util.files import FORCE, replacing
 from interv.engine.conditions import Condition
 from interv.engine.options import ExportOptions, documented
 from interv.engine.session import Engine
@@ -51,14 +51,20 @@ def export(
     intervention: Intervention | str | Path | None = None,
     *,
     out: str | Path,
+    force: bool = False,
     **settings: Unpack[ExportOptions],
 ) -> Exported:
-    """Write α·v to `out`, from a saved intervention or from a sweep's settings for one condition."""
+    """Write α·v to `out`, from a saved intervention or from a sweep's settings for one condition.
+
+    A control vector for another topic, model or method is replaced only with `force`.
+    """
     out = Path(out).expanduser()
-    _check_destination(out)
+    header = _check_destination(out)
     limit = {} if session.settings(settings).keys() & {"prompts", "max_prompts"} else {"max_prompts": PROMPTS}
     bench = open_bench(session, intervention, {**settings, **limit}, "steering")
     condition = replace(_exportable(bench), positions="every")
+    if header and not force and _description(bench, condition).encode() not in header:
+        raise InputError(f"{out} holds another control vector. {FORCE}")
     searched = set(bench.saved.searched if bench.saved else ())
     prompts = [p for p in bench.plan.prompts_for(condition) if prompt_digest(p.text) not in searched]
     if not prompts:
@@ -113,18 +119,25 @@ def _obstacle(condition: Condition) -> str | None:
     return None
 
 
-def _check_destination(out: Path) -> None:
+def _check_destination(out: Path) -> bytes:
+    """The start of the control vector that is there, if one is."""
     check_writable(out.parent)
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file's name, such as steer.gguf.")
-    if out.exists():
-        # The architecture is a GGUF file's first key. Models have the same suffix, and are easily named here.
-        with out.open("rb") as file:
-            header = file.read(128)
-        if header and not (header.startswith(b"GGUF") and ARCHITECTURE.encode() in header):
-            raise InputError(
-                f"{out} exists and isn't a control vector, so it wasn't replaced. Use another --out."
-            )
+    if not out.exists():
+        return b""
+    with out.open("rb") as file:
+        header = file.read(4096)
+    # The architecture is a GGUF file's first key. Models have the same suffix, and are easily named here.
+    if header and not (header.startswith(b"GGUF") and ARCHITECTURE.encode() in header[:128]):
+        raise InputError(
+            f"{out} exists and isn't a control vector, so it wasn't replaced. Use another --out."
+        )
+    return header
+
+
+def _description(bench: Bench, condition: Condition) -> str:
+    return f"{condition.topic.name} in {Path(bench.plan.checkpoint.id).name}: {condition.method}"
 
 
 def _write(out: Path, bench: Bench, condition: Condition) -> None:
@@ -138,7 +151,7 @@ def _write(out: Path, bench: Bench, condition: Condition) -> None:
             writer = GGUFWriter(temporary, ARCHITECTURE)
             writer.add_string(f"{ARCHITECTURE}.model_hint", checkpoint.architecture)
             writer.add_uint32(f"{ARCHITECTURE}.layer_count", len(aims))
-            writer.add_description(f"{columns['topic']} in {Path(checkpoint.id).name}: {condition.method}")
+            writer.add_description(_description(bench, condition))
             for layer, shared, fit in aims:
                 writer.add_tensor(
                     f"direction.{layer}", (alpha * (shared | fit.target)["v"].float()).detach().numpy()

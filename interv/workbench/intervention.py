@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, NonNegativeInt, m
 
 from interv._util import cache
 from interv._util.describing import code_digest
-from interv._util.files import replacing
+from interv._util.files import FORCE, replacing
 from interv._util.settings_file import validate
 from interv.engine.conditions import Placement
 from interv.engine.options import Code
@@ -128,11 +128,12 @@ class Intervention(Record):
 
         return bind(self, model, start, allow_transfer)
 
-    def save(self, folder: str | Path) -> Path:
+    def save(self, folder: str | Path, *, force: bool = False) -> Path:
+        """Another intervention in the folder is replaced only with `force`."""
         from safetensors.torch import save
 
         folder = Path(folder).expanduser()
-        check_writable(folder)
+        check_replaceable(folder, self.model_dump(mode="json"), force)
         tensors = {
             f"{place}.{part}.{name}": tensor.detach().cpu().contiguous().clone()  # none may share memory
             for part, layers in (("shared", self.shared), ("target", self.target))
@@ -300,6 +301,23 @@ def stamp(code: Any) -> str:
 def _differs(code: Any, recorded: str | None) -> bool:
     """Bytecode can be compared only within one version of Python. Format 1 recorded none."""
     return str(recorded).startswith(f"{sys.implementation.cache_tag}:") and recorded != stamp(code)
+
+
+def check_replaceable(folder: Path, fields: Mapping[str, Any], force: bool) -> None:
+    """Refuse a folder whose intervention differs in any of these fields. `...` stands for any but None."""
+
+    def same(new: Any, old: Any) -> bool:
+        if isinstance(new, Mapping):
+            return isinstance(old, dict) and all(same(value, old.get(key)) for key, value in new.items())
+        return old is not None if new is ... else new == old
+
+    check_writable(folder)
+    try:
+        old = json.loads((folder / SETTINGS).read_bytes())
+    except (OSError, ValueError):
+        old = None
+    if not force and any((folder / name).exists() for name in (SETTINGS, TENSORS)) and not same(fields, old):
+        raise InputError(f"{folder} holds another intervention. {FORCE}")
 
 
 def check_writable(folder: Path) -> None:

@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from interv.workbench.bench import Bench
 
 
+def subject(bench: Bench) -> dict[str, Any]:
+    """The fields of a saved intervention that say what it is for."""
+    return {
+        "model": {"revision": bench.plan.checkpoint.revision},
+        "topic": {"name": bench.plan.topics[0].name},
+    }
+
+
 def as_intervention(bench: Bench, condition: Condition, **results: Any) -> Intervention:
     from interv.backends.deferred import concrete
 

@@ -21,8 +21,8 @@ from interv.spec.sweep import Spec, make_spec
 from interv.store.schema import CONDITION
 from interv.workbench.bench import Bench, new_bench, one_topic
 from interv.workbench.confirming import Tuned, allowance, search_and_confirm
-from interv.workbench.intervention import check_writable
-from interv.workbench.saving import as_intervention, split_shared
+from interv.workbench.intervention import check_replaceable
+from interv.workbench.saving import as_intervention, split_shared, subject
 from interv.workbench.search import Candidate
 
 METHODS = ("logit-lens", "steering", "probe")
@@ -40,11 +40,13 @@ def tune(
     *,
     budget: float = BUDGET,
     max_generations: int | None = None,
+    force: bool = False,
     **settings: Unpack[TuneOptions],
 ) -> Tuned:
     """Search for the highest coherent success, with a floor `budget` below clean, and save it in `out`.
 
-    `spec` and the settings are a sweep's, for one topic: their grid is the set of candidates.
+    `spec` and the settings are a sweep's, for one topic: their grid is the set of candidates. An
+    intervention in `out` is replaced if it was tuned for the same model and topic, or with `force`.
     """
     check_budget(budget)
     given = make_spec(spec, **session.settings(settings))
@@ -54,7 +56,7 @@ def tune(
     name = "-".join([Path(given.model_name).name, *"".join(map(_safe, plan.topics[0].name[:40])).split()])
     digest = cache.digest(record.grid_name(given), given.judge, given.rubric, budget, max_generations)[:8]
     folder = given.out or Path("interventions") / f"{name}-{digest}"
-    check_writable(folder)
+    check_replaceable(folder, subject(bench) | {"held_out": ...}, force)
     allowance(_candidates(bench.planned, layers), list(prompts), max_generations)
     judge = session.judge(given)
     assert judge
@@ -82,7 +84,7 @@ def tune(
         return tuned
     searched = sorted(map(prompt_digest, tuned.generations.filter(~pl.col("held_out"))["prompt"].unique()))
     best = as_intervention(bench, conditions[tuned.winner], held_out=tuned.held_out, searched=searched)
-    return replace(tuned, intervention=best, folder=best.save(folder))
+    return replace(tuned, intervention=best, folder=best.save(folder, force=True))
 
 
 def prompt_digest(prompt: str) -> str:

@@ -1,8 +1,10 @@
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from interv import explain
 from interv.errors import InputError
+from interv_cli.main import app
 from tests import literal
 from tests.random_artifacts import save_lens, save_sae
 from tests.support import cli
@@ -68,3 +70,16 @@ def test_the_command_prints_a_line_for_each_token(tiny):
     title, *lines = done.stdout.strip().splitlines()
     assert title == "logit-lens at layer 2" and "\x1b" not in done.stdout
     assert len(lines) == 3 and lines[2].split()[:3] == ["2", "'", "coffee'"]
+    assert "--norm" in done.stderr
+
+
+def test_a_chat_templates_tokens_are_hidden_unless_asked_for(tiny):
+    rows = explain("coffee in snow", model=tiny(), chat=True, top=1)
+    assert "".join(rows.filter(template=False)["token"]).strip() == "coffee in snow"
+    command = ["explain", "coffee in snow", "--model", tiny(), "--chat", "--norm"]
+    for flags, shown in ([], rows.filter(template=False)), (["--show-template"], rows):
+        done = CliRunner().invoke(app, command + flags)
+        assert [int(line.split()[0]) for line in done.stdout.strip().splitlines()[1:]] == list(
+            shown["position"]
+        )
+        assert "--norm" not in done.stderr

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import interv
 from interv.engine.options import ExportOptions
-from interv_cli.options import takes
+from interv_cli.options import Force, takes
 
 
 @takes(
@@ -22,12 +22,13 @@ def export(
     intervention: Annotated[
         Path | None, Argument(metavar="FOLDER", help="A saved intervention. Or describe one with flags.")
     ] = None,
+    force: Force = False,
     **settings: Any,
 ) -> None:
     """Write an additive intervention as a GGUF control vector for llama.cpp.
 
     llama.cpp adds the vector at every position, so it is scored that way.
     """
-    exported = interv.export(intervention, out=out, **settings)
+    exported = interv.export(intervention, out=out, force=force, **settings)
     print(exported)
     print(f"Use it with: llama-cli -m MODEL.gguf --control-vector {shlex.quote(str(exported.path))}")

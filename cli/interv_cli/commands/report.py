@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from interv_cli.options import Force
+
 
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Run folders, or shards of a run.")],
@@ -31,9 +33,7 @@ def report(
         str | None,
         typer.Option(metavar="column|page", help="For --export: the charts' width. Default: column."),
     ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace files that interv didn't write for these runs.")
-    ] = False,
+    force: Force = False,
 ) -> None:
     """Print a run's leaderboard, and write one self-contained HTML report of it, or of several."""
     from interv.run import open_runs, write_report

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import interv
 from interv.engine.options import JudgeOptions, ModelOptions, helps
 from interv.errors import InputError
-from interv_cli.options import takes
+from interv_cli.options import Force, takes
 
 if TYPE_CHECKING:
     from interv.rating.files import Scored
@@ -41,6 +41,7 @@ def score(
         Option(metavar="SHEET.csv", help="Correlate with a filled-in sheet. Repeat it for each rater."),
     ] = None,
     device: Annotated[str | None, Option(metavar="DEVICE", help=helps(ModelOptions)["device"].text)] = None,
+    force: Force = False,
     **settings: Any,
 ) -> None:
     """Score the coherence of a file's texts, or judge a stored run again."""
@@ -58,7 +59,7 @@ def score(
         raise InputError("--size and --seed describe a sheet for people to rate. Add --blind SHEET.csv.")
     if source.is_file() and not (out or ratings or rated):
         raise InputError("The scores have nowhere to go. Add --out FILE.parquet.")
-    _print(interv.score(source, **settings))
+    _print(interv.score(source, force=force, **settings))
     if source.is_dir():
         print(f"Report: {source / 'report.html'}")
     if out:

@@ -6,7 +6,7 @@ from typer import Argument, Option
 import interv
 from interv.engine.options import SteerOptions
 from interv_cli import printing
-from interv_cli.options import takes
+from interv_cli.options import Force, takes
 from interv_cli.printing import harmless
 
 
@@ -17,13 +17,14 @@ def steer(
         Path | None, Option("--intervention", "-i", metavar="FOLDER", help="One that tune or --save wrote.")
     ] = None,
     save: Annotated[Path | None, Option(metavar="FOLDER", help="Also save it as an intervention.")] = None,
+    force: Force = False,
     **settings: Any,
 ) -> None:
     """Show clean and steered text side by side, from flags or a saved intervention.
 
     Repeat a flag to compare several settings.
     """
-    rows = interv.steer([text.strip() for text in prompt], intervention, save=save, **settings)
+    rows = interv.steer([text.strip() for text in prompt], intervention, save=save, force=force, **settings)
     for group in rows.partition_by("prompt_id"):
         _print(*group.to_dicts())
 

@@ -5,7 +5,7 @@ from typer import Argument, Exit, Option
 
 import interv
 from interv.engine.options import TuneOptions
-from interv_cli.options import takes
+from interv_cli.options import Force, takes
 
 
 @takes(
@@ -30,6 +30,7 @@ def tune(
     max_generations: Annotated[
         int | None, Option(metavar="N", help="In all. Default: a fifth of the full grid's.")
     ] = None,
+    force: Force = False,
     **settings: Any,
 ) -> None:
     """Find and save the intervention with the most coherent successes.
@@ -37,7 +38,7 @@ def tune(
     It searches on half of the prompts and confirms on the rest. Repeat a flag to give candidates.
     The exit status is 1 if nothing qualifies.
     """
-    tuned = interv.tune(spec, budget=budget, max_generations=max_generations, **settings)
+    tuned = interv.tune(spec, budget=budget, max_generations=max_generations, force=force, **settings)
     print(tuned)
     if tuned.intervention is None:
         raise Exit(1)
