@@ -18,6 +18,7 @@ TRAINED = ("sae", "tuned-lens", "reft-r1")
 
 
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_spec_runs_every_method_that_it_names(tiny, tmp_path, path):
     spec = make_spec(path)
     assert spec.layer in (["all"], [find_preset(spec.model).layer])
@@ -38,6 +39,7 @@ def test_a_spec_runs_every_method_that_it_names(tiny, tmp_path, path):
 @pytest.mark.parametrize(
     ("name", "shown"), [("compare_methods", "within_noise"), ("own_concept", "prompting")]
 )
+@pytest.mark.slow
 def test_an_example_runs(tiny, tmp_path, monkeypatch, capsys, name, shown):
     sweep, small = interv.sweep, {"model": tiny(), "max_prompts": 4, "max_new_tokens": 3, "strength": 0.5}
     monkeypatch.setattr(interv, "sweep", lambda **given: sweep(**given | small, alpha={"logit-bias": 4}))

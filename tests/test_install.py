@@ -15,6 +15,7 @@ def run(*command, **options):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_a_sweep(tiny, tmp_path, source):
     if source == "wheel":
