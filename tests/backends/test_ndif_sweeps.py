@@ -124,4 +124,4 @@ def test_a_labs_own_server_takes_a_large_local_artifact_once_a_job(ndif, tiny, t
     sae = save_sae(tmp_path / "sae", tiny("llama"), 1, features=8192)
     settings = {"method": "sae", "sae": sae, "feature": {"coffee": 1}, "batch_size": 2}
     assert_same_rows(there(**settings).generations, here(**settings).generations)
-    assert [round(len(sent) / 1e6) for sent in ndif.payloads] == [0, 2]
+    assert [round(len(sent) / 1e6) for sent in ndif.payloads] == [0, 2, 2]  # the proof, detection, rows

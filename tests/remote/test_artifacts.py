@@ -73,7 +73,7 @@ def test_gemma_scope_is_fetched_inside_the_job(hub, tmp_path, monkeypatch, submi
     assert max(submitted) < 200_000
 
 
-def test_a_large_local_sae_is_refused_on_a_stock_server_and_sent_once_to_a_labs_own(
+def test_a_large_local_sae_is_refused_on_a_stock_server_and_sent_once_a_job_to_a_labs_own(
     tiny, tmp_path, monkeypatch, submitted
 ):
     def restart(**env):
@@ -91,7 +91,7 @@ def test_a_large_local_sae_is_refused_on_a_stock_server_and_sent_once_to_a_labs_
         same_there(tiny("llama"), tmp_path, monkeypatch, **settings)
     finally:
         restart()
-    assert len([size for size in submitted if size > 1e6]) == 1
+    assert [size < 70e6 for size in submitted if size > 1e6] == [True, True]  # detection, and the rows
 
 
 def test_a_job_that_the_stock_server_fails_to_take_is_split(tiny, monkeypatch, submitted):
