@@ -53,7 +53,7 @@ def test_artifacts_on_the_hub_and_many_dropped_directions_stay_out_of_requests_a
     save_sae(hub.folder("me/sae"), model, 1, features=8192)
     save_lens(hub.folder("me/lens"), model)
     save_reft(hub.folder("me/reft"), 1, weight, [f"coffee {row}" for row in range(3000)])
-    settings = {"sae": "me/sae", "tuned_lens": "me/lens", "reft": "me/reft", "lens_cutoff": 0.5}
+    settings = {"sae": "me/sae", "tuned_lens": "me/lens", "reft": "me/reft", "lens_cutoff": 0.7}
     settings |= {"method": ["logit-lens", "tuned-lens", "sae", "reft-r1"], "feature": {"coffee": 1}}
     rows = there(**settings).generations
     assert set(rows["method"]) == {"clean", *settings["method"]}
