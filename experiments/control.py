@@ -118,7 +118,7 @@ def main(argv: list[str] | None = None) -> None:
         backend, judge = session.backend(spec), session.judge(spec)
         assert judge
         inputs = Inputs(read_topics(spec), choosing + held_out)
-        on = partial(run, new_bench(place_methods(spec, inputs, backend.checkpoint), backend))
+        on = partial(run, new_bench(session, place_methods(spec, inputs, backend.checkpoint), backend))
         chosen = choose(partial(on, choosing, args.choose))
         found = on(held_out, args.score, [CLEAN, ("prompting", "always", None), *chosen])
         found = {entry: judge.with_scores(rows) for entry, rows in found.items()}

@@ -45,15 +45,20 @@ def activations(name, ids, layer):
     return found[0]
 
 
-def pooled(name, sentences, layer, bos=False):
-    return torch.stack(
-        [activations(name, prompt_ids(name, s, bos=bos), layer)[1:].mean(0) for s in sentences]
-    )
+def pooled(name, sentences, layer, bos=False, chat=False):
+    """With `chat`, a sentence is the reply to a neutral request."""
+    if not chat:
+        return torch.stack(
+            [activations(name, prompt_ids(name, s, bos=bos), layer)[1:].mean(0) for s in sentences]
+        )
+    request = prompt_ids(name, "Say something.", chat, bos)
+    replies = load(name)[1](list(sentences), add_special_tokens=False).input_ids
+    return torch.stack([activations(name, request + ids, layer)[len(request) :].mean(0) for ids in replies])
 
 
-def steering_vector(name, pairs, layer, bos=False):
+def steering_vector(name, pairs, layer, bos=False, chat=False):
     positive, negative = zip(*pairs, strict=True)
-    return (pooled(name, positive, layer, bos) - pooled(name, negative, layer, bos)).mean(0)
+    return (pooled(name, positive, layer, bos, chat) - pooled(name, negative, layer, bos, chat)).mean(0)
 
 
 @functools.lru_cache(maxsize=2)

@@ -25,7 +25,7 @@ def few_pairs(*topics):
 def check(run, model, steps=8, chat=False, bos=False):
     @functools.cache
     def vector(topic, layer):
-        return literal.steering_vector(model, few_pairs(topic)[topic]["pairs"], layer, bos)
+        return literal.steering_vector(model, few_pairs(topic)[topic]["pairs"], layer, bos, chat)
 
     whole = []
     for row in run.generations.iter_rows(named=True):

@@ -69,7 +69,7 @@ def test_a_trained_lens_lowers_the_literal_kl_as_scored(tiny, tmp_path, corpus, 
     plain, tuned, [scores] = kl(h), kl(h + h @ state["1.weight"].T + state["1.bias"]), trained.scores
     assert tuned < 0.85 * plain
     assert (plain, tuned) == pytest.approx((scores["logit_lens_kl"], scores["tuned_lens_kl"]), rel=0.2)
-    assert plan_sweep(model=name, tuned_lens=trained.folder).layers == [0]
+    assert plan_sweep(model=name, tuned_lens=trained.folder).layers == [(0,)]
 
 
 def test_a_lens_learns_a_large_offset_without_a_bias_that_would_swamp_its_pseudoinverse():
