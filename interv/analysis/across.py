@@ -15,8 +15,8 @@ _MECHANICS = ("out", "shard", "device", "batch_size", "send_hub_token")
 _CELL = ["topic", "prompt_id", "inviting"]
 # With another value of one of these, "counts" means something else.
 _DEFINING = {
-    "judge": "a point of coherence means something else to each judge",
-    "max_new_tokens": "a longer text has more chances to succeed",
+    "judge": "their judges differ, and a point of coherence means something else to each",
+    "max_new_tokens": "their --max-new-tokens differ, and a longer text has more chances to succeed",
     "KL budget": "their items count under different KL budgets",
     "success": "they decide success differently",
 }

@@ -51,7 +51,7 @@ def setting(value: Any) -> str:
 
 
 def finding(runs: Runs) -> str:
-    parts = []
+    parts, unled = [], []
     for title, run in runs.items():
         if rows := run.ranking.best_layers.filter(goal="promote", schedule=PAPER).to_dicts():
             (top, *close), _ = contenders(run.ranking, rows)
@@ -59,7 +59,11 @@ def finding(runs: Runs) -> str:
                 f"{wording.name(top['series'], top['site'])} {'leads with' if rows[1:] else 'has'} "
                 f"{wording.percent(top['success'])} (95% interval {wording.interval(top)})"
             )
-            parts.append(f"{'no method clearly leads' if close or not top['success'] else leads} on {title}")
+            if close or not top["success"]:
+                unled.append(title)
+            else:
+                parts.append(f"{leads} on {title}")
+    parts += [f"no method clearly leads on {wording.listed(unled)}"] * bool(unled)
     if not parts:
         return f"{len(runs)} runs side by side: {wording.listed(runs)}."
     return f"In {words(runs).rate[0].lower() + words(runs).rate[1:]}, {'; '.join(parts)}."
@@ -121,7 +125,7 @@ def views(runs: Runs) -> dict[str, View]:
         found["across"] = view("across", every["across"], words(runs), "difference")
     if "comparison" in every:
         table = every["comparison"].with_columns(place=pl.col("run").cast(pl.Enum(list(runs))).to_physical())
-        table = table.sort(pl.int_range(pl.len()).min().over("series"), maintain_order=True)
+        table = table.with_row_index().sort(pl.col("index").min().over("series"), "index").drop("index")
         for place, board in enumerate(table.partition_by("judge", *BOARD)):
             found[f"comparison_{place}"] = view("comparison", board, words(runs), "success")
     return found

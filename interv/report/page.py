@@ -90,7 +90,7 @@ def _opening(results: Results) -> dict[str, Any] | None:
         )
         found = points.filter(pl.col("topic").is_null())
         found = found.sort(pl.col("goal"), -pl.col("success"), maintain_order=True)
-    found = found.sort(pl.col("role") == "control", maintain_order=True)
+    found = found.sort(pl.col("role") != "method", maintain_order=True)
     return next(found.select(*ENTRY, "^dose$").iter_rows(named=True), None)
 
 

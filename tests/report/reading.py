@@ -41,7 +41,8 @@ def texts(page):
     """Every pair in the open panel: its prompt, topic, clean and edited texts, and verdict."""
     return page.locator("article:visible .explorer").evaluate(
         """panel => {
-            while (!panel.querySelector(".more").hidden) panel.querySelector(".more").click();
+            const more = panel.querySelector(".more");
+            while (!panel.hidden && !more.hidden) more.click();
             return [...panel.querySelectorAll(".pair")].map(pair => [
                 pair.querySelector(".prompt").firstChild.data,
                 ...[...pair.querySelectorAll(".tag, .text, .verdict")].map(part => part.textContent),

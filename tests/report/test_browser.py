@@ -114,7 +114,7 @@ def test_a_leaderboard_row_opens_the_texts_that_it_counted(page, run, board, goa
 
 def test_a_heat_maps_cell_opens_its_topic_with_the_prompt_that_the_model_got(page, run):
     cell = page.locator("[data-chart=topics] [aria-label^='Method prompting, Topic coffee']")
-    click(page, cell, force=True)
+    click(page, cell)
     own = run.counted.filter(series="prompting", topic="coffee")
     given = own["template"].str.replace_all("{topic}", "coffee", literal=True) + own["prompt"]
     assert len(texts(page)) == own.height

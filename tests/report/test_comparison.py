@@ -25,14 +25,14 @@ def test_each_differing_setting_is_listed_with_its_values():
     assert settings["max_new_tokens"] == ["30", "8"]
     assert settings["doses of probe"] == ["strength 0.1", "strength 0.3"]
     assert settings["floor"] == [f"{own.ranking.leaderboard['floor'].item():.2f}" for own in runs.values()]
-    assert "can't be compared: a longer text" in comparison.verdicts(runs)[0] and "across" not in found
+    assert "can't be compared: their --max-new-tokens differ" in comparison.verdicts(runs)[0] and "across" not in found
 
 
 def test_runs_that_count_differently_or_share_nothing_are_not_compared():
     other_judge, other_words = run("b"), run("b")
     other_judge.judge.id, other_words.info.topics["coffee"].forms = "strict", ["espresso"]
     for other, why in [
-        (other_judge, "each judge"),
+        (other_judge, "judges differ"),
         (other_words, "decide success differently"),
         (run("b", topics=("tea",)), "share no topic"),
         (run("b", judged=False), "no leaderboard"),

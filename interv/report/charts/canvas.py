@@ -70,10 +70,15 @@ class Canvas:
             "n": f"{self.words.unit.capitalize()}s",
         }
 
-    def axis(self, channel: Any, column: str) -> Any:
+    def axis(self, channel: Any, column: str, table: pl.DataFrame | None = None) -> Any:
+        """A share that is often small ends a little above its highest in `table`, whatever the filters."""
         options: dict[str, Any] = {}
         if column in SHARES:
-            options = {"scale": alt.Scale(domain=[0, 1]), "axis": alt.Axis(format="%")}
+            top = 1.0
+            if table is not None and column in ("coherent_success", "opens"):
+                highest = pl.max_horizontal(pl.col(f"^{column}(_high)?$")).max()
+                top = table.select(((highest * 10).ceil() / 10).clip(0.2, 1)).item()
+            options = {"scale": alt.Scale(domain=[0, top]), "axis": alt.Axis(format="%")}
         elif column == "coherence":
             options = {"scale": alt.Scale(domain=[1, 10], nice=False, zero=False, clamp=True)}
         elif column in ("token_prob", "kl"):
@@ -129,7 +134,7 @@ class Canvas:
     def marks(self, table: pl.DataFrame, x: str, y: str, along: str | None = "step") -> list[alt.Chart]:
         """Points with their 95% intervals, and a line through each series' in the order of `along`."""
         base = alt.Chart().encode(
-            x=self.axis(alt.X, x), y=self.axis(alt.Y, y), color=self.legend.colour(table)
+            x=self.axis(alt.X, x), y=self.axis(alt.Y, y, table), color=self.legend.colour(table)
         )
         for column in sorted({x, y} & set(LOGARITHMIC)):
             base = base.transform_filter(f"datum.{column} > 0")

@@ -11,6 +11,7 @@ from interv.report.charts.canvas import ROW, Canvas, Drawn, bounded, filtered
 from interv.report.style import EACH_TOPIC, INK, LAYER, SCHEDULE, TOPIC, Chart, data, finish
 
 CELL_WIDTH, CELL_HEIGHT = 56, 32
+LEVEL_LETTERS = 30  # that fit across the narrowest heat map
 PLAIN: dict[str, Any] = {"ticks": False, "domain": False, "labelPadding": 6}
 # A long name's details go on a second line, so that a heat map's rows stay readable on a phone.
 _BREAK = "indexof(datum.value, ' (')"
@@ -31,7 +32,7 @@ def leaderboard(canvas: Canvas) -> Drawn:
     )
     points = base.mark_point(filled=True, size=alt.ExprRef("dot"), opacity=1, tooltip=canvas.tooltip(table))
     bars = base.mark_rule(strokeWidth=2).encode(x=f"{rate}_low:Q", x2=f"{rate}_high:Q")
-    chart = alt.layer(points.encode(x=canvas.axis(alt.X, rate)), bars, data=data(table))
+    chart = alt.layer(points.encode(x=canvas.axis(alt.X, rate, table)), bars, data=data(table))
     scope = f"{canvas.scope}, 95% intervals"
     yield "leaderboard", finish(chart, canvas.words.rate, scope, ROW * table.height, 420)
 
@@ -39,8 +40,10 @@ def leaderboard(canvas: Canvas) -> Drawn:
 def _heat_map(
     canvas: Canvas, table: pl.DataFrame, x: str, value: str, scale: alt.Scale, title: str, *filters: str
 ) -> Chart:
+    labels = table[x].unique()
+    angle = 0 if len(labels) * max(map(len, labels)) <= LEVEL_LETTERS else -35
     base = alt.Chart().encode(
-        x=alt.X(f"{x}:N", title=None, sort=None, axis=alt.Axis(orient="top", labelAngle=-35, **PLAIN)),
+        x=alt.X(f"{x}:N", title=None, sort=None, axis=alt.Axis(orient="top", labelAngle=angle, **PLAIN)),
         y=alt.Y("row:N", title=None, sort=None, axis=alt.Axis(**PLAIN | TWO_LINES)),
     )
     cells = base.mark_rect(stroke="white", strokeWidth=2, tooltip=canvas.tooltip(table, x, value))
@@ -50,7 +53,7 @@ def _heat_map(
         base.mark_text(aria=False).encode(text="text:N", color=ink),
     ]
     shown = table.filter("best")
-    size = CELL_HEIGHT * shown["row"].n_unique(), CELL_WIDTH * shown[x].n_unique()
+    size = CELL_HEIGHT * shown["row"].n_unique(), max(CELL_WIDTH * shown[x].n_unique(), 240)
     return finish(filtered(layers, table, *filters), title, canvas.scope, *size)
 
 

@@ -98,7 +98,7 @@ class Explorer {
     const share = (part) => `${part.toLocaleString("en")} (${Number(((100 * part) / n).toFixed(1))}%)`;
     const judged = rows.some((row) => row.counted !== null);
     return [
-      `Of these ${n.toLocaleString("en")} ${unit}s${this.topic ? ` for ${this.topic}` : ""}, ${share(achieved)} ${texts_do[Number(rows[0].goal === "suppress")]}`,
+      `${entryName(rows[0])}: of these ${n.toLocaleString("en")} ${unit}s${this.topic ? ` for ${this.topic}` : ""}, ${share(achieved)} ${texts_do[Number(rows[0].goal === "suppress")]}`,
       judged ? `, and ${share(counted)} also stay ${sound}, and so count.` : ".",
       available < n ? ` This page holds ${available} of them, on random prompts. The run's folder has them all.` : "",
     ].join("");

@@ -1,5 +1,6 @@
 // Bringing the whole page into line with the URL's fragment.
 const NO_FILTERS = { topic: null, layer: null, schedule: null };
+const FILTERS_HEIGHT = 100; // with a margin
 const articles = [...document.querySelectorAll("article")];
 const tabs = [...document.querySelectorAll(".tabs button")];
 
@@ -68,8 +69,8 @@ async function choose(row, opener, nearby = []) {
   const explorer = Object.assign(current().explorer, { opener, nearby });
   await drawing;
   explorer.panel.focus({ preventScroll: true });
-  const hidden = opener.getBoundingClientRect().bottom + 24 - explorer.panel.getBoundingClientRect().top;
-  if (hidden > 0) scrollBy(0, hidden);
+  const [own, whole, panel] = [opener, opener.closest("svg, tr") ?? opener, explorer.panel].map((part) => part.getBoundingClientRect());
+  if (own.bottom + 24 > panel.top) scrollBy(0, Math.min(whole.bottom - panel.top, own.top - FILTERS_HEIGHT));
 }
 
 tabs.forEach((tab, run) => (tab.onclick = () => go({ run, texts: null, dose: null, of: null, why: null })));

@@ -19,7 +19,7 @@ function nameCell(row, text, meaning) {
 
 function figureCell(text, heading, side, main) {
   const [value, interval] = main ? text.split(/ (?=\()/) : [];
-  const cell = main ? make("td", "rate", make("strong", "", value), " ", make("span", "aside", interval)) : make("td", side, text);
+  const cell = main ? make("td", "rate", make("strong", "", value), " ", make("span", "aside", interval)) : make("td", text === "–" ? `${side} blank` : side, text);
   cell.dataset.label = heading.replace("-\n", "-").replace("\n", " ");
   return cell;
 }
