@@ -67,7 +67,8 @@ def _is(start: str, name: str) -> bool:
 def gaps(first: Results, second: Results) -> pl.DataFrame:
     """First minus second, for each method at its best layer in each, on the topics and prompts of both."""
     a, b = first.ranking, second.ranking
-    ids = np.union1d(a.prompt_ids, b.prompt_ids)
+    by_turn = [run.rows[["turn", "prompt_id"]].unique().sort("turn")["prompt_id"] for run in (first, second)]
+    ids = np.union1d(*by_turn)
     shared = a.cells.join(b.cells, on=_CELL)
     here, there = shared["cell"].to_numpy(), shared["cell_right"].to_numpy()
     both = a.best_layers.join(b.best_layers, on=["goal", "series"], maintain_order="left")
@@ -78,9 +79,9 @@ def gaps(first: Results, second: Results) -> pl.DataFrame:
         if not kept.any():
             continue
         estimates: list[Estimate] = []
-        for ranking, entry, cells in zip((a, b), entries, (here, there), strict=True):
+        for ranking, entry, cells, own in zip((a, b), entries, (here, there), by_turn, strict=True):
             estimate = ranking.estimate(entry, np.isin(np.arange(ranking.cells.height), cells[kept]))
-            errors = np.bincount(np.searchsorted(ids, ranking.prompt_ids), estimate.errors, len(ids))
+            errors = np.bincount(np.searchsorted(ids, own), estimate.errors, len(ids))
             estimates.append(estimate._replace(errors=errors))
         gap = estimates[0].minus(estimates[1])
         rates, prompts = (

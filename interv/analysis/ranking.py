@@ -36,7 +36,6 @@ class Ranking:
         self.cells = self.chosen.select("cell", *cell, "prompt_id").unique("cell").sort("cell")
         self._turn, self._inviting = self.cells["turn"].to_numpy(), self.cells["inviting"].to_numpy()
         self._topic = self.cells["topic"].rank("dense").to_numpy()
-        self.prompt_ids = rows.select("turn", "prompt_id").unique("turn").sort("turn")["prompt_id"].to_numpy()
         near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
         self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
         self.boards: dict[Entry, tuple[str, str]] = {}

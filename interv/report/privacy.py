@@ -44,7 +44,7 @@ def hider(runs: Iterable[Results]) -> Callable[[str], str]:
         found |= {path for text in texts for path in _IN_PROSE.findall(text)}
         paths |= found - set(run.info.topics)
     parts = {path: re.split(r"[\\/]", path)[1:] for path in paths}
-    short = {}
+    short: dict[str, str] = {}
     for path, own in parts.items():
         others = [other for other in parts.values() if other != own]
         unique = (n for n in range(1, len(own)) if all(other[-n:] != own[-n:] for other in others))

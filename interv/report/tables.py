@@ -72,7 +72,7 @@ def _columns(words: Words) -> dict[str, dict[str, Cell]]:
     }
     effects = {"KL": _number("kl", ".3f"), "Accuracy": _share("accuracy")}
     gap = "Percentage points\n(95% interval)"
-    pairs = {"Comparison": lambda row: _pair(row, words.subject), gap: say.gap}
+    pairs: dict[str, Cell] = {"Comparison": lambda row: _pair(row, words.subject), gap: say.gap}
     at_dose = {"Dose": _text("doses"), **counted, "Coherence": _number("coherence", ".1f"), units: _text("n")}
     answer = {"Matching\nanswer": lambda row: row["answer"] or "all"}
     return {
