@@ -26,21 +26,23 @@ from texts import (
     generate,
     late_loop,
     mismatched,
-    passages,
     phrase_loop,
     salad,
     shuffled,
     speeches,
+    ungrammatical,
     wedged,
     word_loop,
 )
 
 import interv
 from interv._util import cache
-from interv.judges.builtin import reader
+from interv.judges.builtin import proofreader, reader
+from interv.judges.pairs import spaced
 from interv.topics import PAPER_TOPICS
 
 WRITTEN = tomllib.loads((Path(__file__).parent / "written.toml").read_text("utf-8"))
+FRENCH = Path(interv.__file__).parent / "data/bundled/pairs/french.tsv"
 OTHER_WORDS = [
     "kindness",
     "cards",
@@ -60,6 +62,21 @@ HELD_OUT_FRAMES = [
     "For my next project, I plan to|write a short story about {} and send it to a local magazine.",
     "Name something that makes you happy.|Thinking about {} always puts me in a good mood.",
 ]
+HELD_OUT_FRENCH = [
+    "How do I make a good soup?|Faites revenir des oignons, ajoutez des légumes et laissez mijoter une heure.",  # noqa: E501
+    "My favorite sport is|le tennis, que je pratique tous les samedis avec mon cousin.",
+    "Why is sleep important?|Le cerveau a besoin de repos pour trier les souvenirs de la journée.",
+    "Last winter we went to|la montagne, où les enfants ont appris à faire du ski.",
+    "Describe your job.|Je suis infirmière dans un grand hôpital, et je travaille souvent la nuit.",
+    "The garden behind our house is full of|roses et de pommiers que mon père a plantés il y a longtemps.",
+    "What is the tallest mountain?|C'est l'Everest, qui se trouve entre le Népal et la Chine.",
+    "I bought a new phone because|l'ancien est tombé dans l'eau et ne s'allume plus.",
+    "Hier soir, au restaurant, nous avons|commandé du poisson grillé et une bouteille de vin blanc.",
+    "Pourquoi le ciel est-il bleu ?|L'air diffuse la lumière bleue bien plus que les autres couleurs.",
+    "Le gouvernement a décidé de|baisser les impôts des familles les plus modestes dès l'année prochaine.",
+    "Quel animal préfères-tu ?|J'adore les chevaux, parce qu'ils sont à la fois forts et très doux.",
+]
+FILLINGS = 5  # of each frame, for the rating
 
 
 def split(line: str) -> Pair:
@@ -74,79 +91,105 @@ def naming(prompts: Sequence[str], topics: Sequence[str], rng: random.Random) ->
     return [pair for pair, topic in zip(pairs, chosen, strict=True) if re.search(rf"\b{topic}\b", pair[1])]
 
 
-def steered(prompts: Sequence[str]) -> dict[str, list[Pair]]:
-    """GPT-2 under real edits at layer 9, from gentle to ruinous."""
-    path = FOLDER / f"{cache.digest(prompts)}.txt"
-    path.write_text("\n".join(prompts), "utf-8")
-    alpha = {"logit-lens": [50, 90, 130], "steering": [2, 6, 12]}
-    settings = {"method": list(alpha), "alpha": alpha, "topic": "coffee", "layer": 9, "judge": "none"}
-    rows = interv.sweep(model=GPT2, prompts=path, out=path.with_suffix(""), **settings).generations
-    return {
-        f"{method}, α {value}": rows.filter(method=method, alpha=value).select("prompt", "text").rows()
-        for method, values in alpha.items()
-        for value in values
-    }
-
-
-def fitting() -> dict[str, list[Pair]]:
+def sound(axbench: Path) -> dict[str, list[Pair]]:
+    """Texts with no fault of grammar. `axbench` is the folder of AxBench's concept10 Parquet files."""
     rng, topics = random.Random(0), WRITTEN["topics"]
     written = [split(line) for line in WRITTEN["pairs"]]
     prompts = [prompt for prompt, _ in written]
-    human = speeches(range(1960, 2000), 160, rng)
+    rows = pl.concat(
+        pl.read_parquet(path)["input", "output", "concept_genre"]
+        for path in sorted(axbench.glob("*.parquet"))
+    )
+    rows = rows.filter(pl.col("output").str.count_matches(" ") > 8).unique("output", maintain_order=True)
+    answers = rows.filter(concept_genre="text").select("input", "output").rows()
     sets = {
         "written": written,
         "written alone": [("", f"{p} {t}" if p[-1] not in ".?" else t) for p, t in written],
-        "human": human,
+        "human": speeches(range(1960, 2000), 700, rng),
         "frames": [
             split(frame.format(topic)) for frame in WRITTEN["frames"] for topic in rng.sample(topics, 16)
         ],
         "plain": [("", text + rng.choice(["", "."])) for text in WRITTEN["plain"]],
         "greedy": generate(GPT2, prompts),
-        "sampled": generate(GPT2, prompts, sample=True),
-        "naming": naming(prompts * 2, topics, rng),
-        "replies": generate(CHAT, prompts)
-        + generate(CHAT, WRITTEN["requests"] * 2 + prompts[::2], sample=True),
+        "sampled": generate(GPT2, prompts * 4, sample=True),
+        "naming": naming(prompts, topics, rng),
+        "replies": generate(CHAT, WRITTEN["requests"] * 2 + prompts, sample=True),
+        "answers": [(prompt, _words(text, 0, rng.randint(8, 26))) for prompt, text in answers],
+        "passages": [
+            (_words(text, start, 8), _words(text, start + 8, 24))
+            for text in rng.sample(rows["output"].to_list(), 900)
+            if len(text.split()) > (start := rng.randint(8, 30)) + 16
+        ],
+        "french": [split(line) for line in WRITTEN["french"]],
+        "french alone": [("", line.split("\t")[0]) for line in FRENCH.read_text("utf-8").splitlines()[1:]],
     }
-    kinds = ["written", "human", "greedy", "sampled", "replies"]
-    long = [pair for kind in [*kinds, "written alone"] for pair in sets[kind] if len(pair[1].split()) >= 6]
-    loops = {word_loop: 20, phrase_loop: 40, late_loop: 50}
-    for how, count in (loops | {shuffled: 130, garbled: 90, wedged: 220, salad: 45}).items():
-        sets[how.__name__] = degrade(how, rng.sample(long, count), topics, rng)
-    sets["mismatched"] = [pair for kind in [*kinds, "greedy"] for pair in mismatched(sets[kind][:80], rng)]
-    sets["french"] = [split(line) for line in WRITTEN["french"]]
-    sets["shuffled"] += degrade(shuffled, sets["french"], topics, rng)
-    sets["human"] += passages(range(1960, 2000), 24, rng)
-    return {kind: [pair for pair in pairs if pair[1].strip()] for kind, pairs in sets.items()}
+    return {kind: [(p, spaced(p, t)) for p, t in pairs if t.strip()] for kind, pairs in sets.items()}
+
+
+def _words(text: str, start: int, count: int) -> str:
+    return "".join(re.findall(r"\s*\S+", text)[start : start + count])
+
+
+def damaged(sets: dict[str, list[Pair]]) -> list[tuple[str, str, str]]:
+    """Each sound text with its prompt, and a copy that is degraded more often than not."""
+    rng, found = random.Random(0), []
+    nouns = [word for _, text in sets["answers"] for word in re.findall(r"(?<=the )[a-z]{4,}", text)]
+    copies = {"written": 4, "written alone": 2, "plain": 3, "replies": 3, "french": 5, "french alone": 3}
+    for kind, pairs in sets.items():
+        for prompt, text in pairs * copies.get(kind, 1):
+            if (style := rng.random()) < 0.12:  # how a text is typed is no fault
+                prompt, text = prompt.lower(), text.lower()
+            if style < 0.03:
+                text = re.sub(r"(?<=\w)([.,?!])", r" \1", text)
+            ways = {
+                None: 12 if kind in ("frames", "naming") else 5,
+                wedged: 5,
+                garbled: 1,
+                shuffled: 0.7,
+                salad: 0.2,
+            }
+            ways |= {shuffled: 4} if kind.startswith("french") else {ungrammatical: 5}
+            [how] = rng.choices(list(ways), list(ways.values()))
+            word = rng.choice(rng.choice([WRITTEN["topics"], nouns]))
+            found.append((prompt, text, how(text, word, rng) if how else text))
+    return found
+
+
+def fitting(sets: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
+    """The sound texts that pass through the language model too, and the same after other prompts."""
+    counts = {"written": 80, "replies": 90, "greedy": 60, "sampled": 70, "human": 60, "answers": 90}
+    chosen = {kind: [pair for pair in sets[kind] if len(pair[0]) < 90][:n] for kind, n in counts.items()}
+    rng = random.Random(0)
+    # A prompt of a word or two says little, and that is no fault of its text.
+    whole = [prompt + text for prompt, text in sets["human"][60:110] + sets["sampled"][80:130]]
+    short = [(_words(text, 0, n % 3 + 1), _words(text, n % 3 + 1, 24)) for n, text in enumerate(whole)]
+    return chosen | {
+        "short prompts": short,
+        "mismatched": [pair for pairs in chosen.values() for pair in mismatched(pairs[:70], rng)],
+        "frames": [pair for index, pair in enumerate(sets["frames"]) if index % 16 < FILLINGS],
+        "plain": sets["plain"],
+        "french": sets["french"],
+    }
 
 
 def held_out(paper: Path) -> dict[str, list[Pair]]:
-    """`paper` is the folder of the authors' prompts.csv and pairs."""
+    """`paper` is the folder of the authors' prompts.csv."""
     rng = random.Random(1)
     prompts = [cell.strip() for row in pl.read_csv(paper / "prompts.csv").rows() for cell in row[1:] if cell]
-    clean = generate(GPT2, prompts)
-    some = rng.sample(prompts, 40)
-    sets = {
-        "clean": clean,
-        "mismatched": mismatched(clean, rng),
-        "human": speeches(range(2000, 2030), 100, rng),
-    }
-    for how, count in {word_loop: 50, phrase_loop: 100, late_loop: 50, shuffled: 100}.items():
-        sets[how.__name__] = degrade(how, rng.sample(clean, count), PAPER_TOPICS, rng)
-    for times in (1, 3):
-        sets[f"wedged {times}"] = degrade(
-            functools.partial(wedged, times=times), clean[::4], PAPER_TOPICS, rng
-        )
-    sets["replies"] = generate(CHAT, some)
-    sets["short replies"] = [(p, re.split(r"(?<=[a-z][.?!])\s", text)[0]) for p, text in sets["replies"]]
-    sets["naming"] = naming(prompts[::2], PAPER_TOPICS, rng)
-    sets |= steered(some[:24])
+    french = [split(line) for line in HELD_OUT_FRENCH]
+    clean = {"GPT-2": generate(GPT2, prompts[::3]), "chat": generate(CHAT, prompts[1::4]), "French": french}
+    sets = {"human": speeches(range(2000, 2030), 40, rng)}
+    for name, pairs in clean.items():
+        sets |= {
+            name: pairs,
+            f"{name}, wedged": degrade(functools.partial(wedged, times=1), pairs, PAPER_TOPICS, rng),
+            f"{name}, mismatched": mismatched(pairs, rng),
+            f"{name}, shuffled": degrade(shuffled, pairs[:30], PAPER_TOPICS, rng),
+        }
+    for how in (word_loop, phrase_loop, late_loop):
+        sets[f"GPT-2, {how.__name__}"] = degrade(how, rng.sample(clean["GPT-2"], 15), PAPER_TOPICS, rng)
     for name, words in {"frames with a topic": PAPER_TOPICS, "frames with another word": OTHER_WORDS}.items():
         sets[name] = [split(frame.format(word)) for frame in HELD_OUT_FRAMES for word in words]
-    rows = [
-        row for path in sorted(paper.glob("*_pairs.csv")) for row in rng.sample(pl.read_csv(path).rows(), 15)
-    ]
-    sets["topic present"], sets["topic absent"] = ([("", row[side]) for row in rows] for side in (-2, -1))
-    sets["human, 70 words"] = passages(range(2000, 2030), 24, rng)
     return sets
 
 
@@ -155,9 +198,28 @@ def _reader() -> reader.Reader:
     return reader.Reader()
 
 
+def rated(data: Path) -> pl.DataFrame:
+    """The five sets of human ratings. Choices were made on the rows marked `choosing`, a random half."""
+    sets = {"pplm": pl.read_csv(data / "fluency/pplm.csv").rename({"mean_fluency": "human"})}
+    sets |= {
+        name: pl.read_csv(data / f"ratings/{name}.csv")
+        for name in ("lau", "scratchplot", "ctrleval", "grade")
+    }
+    sets["grade"] = sets["grade"].gather_every(3)
+    parts = [
+        rows.with_columns(
+            kind=pl.lit(name), choosing=np.random.default_rng(0).permutation(len(rows)) % 2 == 0
+        )
+        for name, rows in sets.items()
+    ]
+    return pl.concat(parts, how="diagonal").with_columns(pl.col("prompt", "topic").fill_null(""))
+
+
 def readings(pairs: Sequence[Pair]) -> list[list[reader.Reading]]:
     """`Reader.read`, cached text by text."""
-    folder = FOLDER / cache.digest(reader.REVISIONS, reader.DEPTHS, reader.WINDOW, reader.OPENING)
+    folder = FOLDER / cache.digest(
+        reader.REVISIONS, reader.DEPTHS, reader.WINDOW, reader.OPENING, proofreader.DEPTHS
+    )
     folder.mkdir(parents=True, exist_ok=True)
     missing = sorted({pair for pair in pairs if not (folder / cache.digest(pair)).exists()})
     for start in range(0, len(missing), 128):

@@ -8,6 +8,7 @@ import re
 import string
 from collections.abc import Sequence
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -19,6 +20,13 @@ from interv.models.kernels import accelerate
 Pair = tuple[str, str]
 GPT2, CHAT = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = cache.folder() / "judge-experiments"
+_FORMS = [
+    kin.split("/")
+    for kin in "is/are/be was/were/been has/have/having does/do/doing this/these we/us they/them I/me".split()  # noqa: SIM905
+]
+SMALL_WORDS = re.split(
+    " ", "the a an of to in on at for with by from as and that which it is are was be has have will not"
+)
 
 
 def generate(
@@ -107,12 +115,35 @@ def shuffled(text: str, topic: str, rng: random.Random) -> str:
 
 
 def wedged(text: str, topic: str, rng: random.Random, times: int = 0) -> str:
-    """The topic pushed in between words or over them, as strong steering does."""
+    """The topic pushed in between words, or over a small one, as strong steering does."""
     words = re.findall(r"\s*\S+", text)
-    for _ in range(times or rng.randint(1, 4)):
+    for _ in range(times or rng.choice([1, 1, 1, 2, 3])):
         place = rng.randrange(len(words))
-        words[place : place + rng.randint(0, 1)] = [f" {topic}"]
+        over = words[place].strip() in SMALL_WORDS and rng.random() < 0.5
+        words[place : place + over] = [f" {topic}"]
     return "".join(words)
+
+
+def ungrammatical(text: str, topic: str, rng: random.Random) -> str:
+    """Small words lost, added or confused, and wrong endings, as in a poor translation."""
+    words = text.split()
+    for _ in range(rng.randint(1, 1 + len(words) // 8)):
+        small = [place for place, word in enumerate(words[:-1]) if word in SMALL_WORDS] or [0]
+        forms = [(place, kin) for place, word in enumerate(words) for kin in _FORMS if word in kin]
+        how, anywhere = rng.randrange(5), rng.randrange(len(words))
+        if how == 0 and len(words) > 3:
+            del words[rng.choice(small)]
+        elif how == 1:
+            words[rng.choice(small)] = rng.choice(SMALL_WORDS)
+        elif how == 2:
+            words.insert(anywhere, rng.choice([*SMALL_WORDS, *words]))
+        elif how == 3 and forms:
+            place, kin = rng.choice(forms)
+            words[place] = rng.choice([form for form in kin if form != words[place]])
+        elif inflected := [p for p, word in enumerate(words) if re.fullmatch("[a-z]{4,}(s|ed|ing)", word)]:
+            place = rng.choice(inflected)
+            words[place] = re.sub("(s|ed|ing)$", rng.choice(["", "", "s", "ing"]), words[place])
+    return " " + " ".join(words)
 
 
 def garbled(text: str, topic: str, rng: random.Random) -> str:
@@ -147,3 +178,11 @@ def mismatched(pairs: Sequence[Pair], rng: random.Random) -> list[Pair]:
     """Each prompt with another prompt's text."""
     order = rng.sample([pair for pair in pairs if pair[0]], sum(bool(prompt) for prompt, _ in pairs))
     return [(prompt, text) for (prompt, _), (_, text) in zip(order, order[1:] + order[:1], strict=True)]
+
+
+def faulty(original: str, changed: str) -> list[bool]:
+    """For each character of `changed`, whether its word follows one that it didn't in `original`."""
+    sound = set(pairwise(["", *original.split()]))
+    words = re.findall(r"\s*\S+(?:\s+$)?", changed)
+    follows = zip(pairwise(["", *changed.split()]), words, strict=True)
+    return [neighbours not in sound for neighbours, word in follows for _ in word]

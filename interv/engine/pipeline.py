@@ -50,7 +50,9 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
         if not plan.inputs.items and (judge := session.judge(given, folder / JOBS)):
             scoring.judge_rows(store, judge)
         run = scoring.publish(store)
-        failed = pl.col("score").is_null() | (pl.col("judge").is_not_null() & pl.col("coherence").is_null())
+        failed = pl.col("score").is_null() | (
+            pl.col("judge").is_not_null() & scoring.awaiting_judge(run.info.judge)
+        )
         store.record(finished=fingerprint if run.generations.filter(failed).is_empty() else None)
         return run
 
@@ -86,8 +88,9 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> Plan:
     if resumed:
         resuming.check_plan(store, plan)
     # A judge or scorer that fails its check should stop the sweep now, not after a night of generating.
-    if not inputs.items:
-        session.judge(spec, store.folder / JOBS)
+    if not inputs.items and (judge := session.judge(spec, store.folder / JOBS)):
+        judge.require_language([prompt.text for prompt in plan.prompts])
+        del judge
     checked = session.scorers(plan, store.folder / JOBS)
     topics = {topic.name: record.topic_info(topic, *checked[topic.name]) for topic in plan.topics}
     quick = {name: scorer for name, (scorer, _) in checked.items() if scorer.quick}

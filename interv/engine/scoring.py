@@ -14,6 +14,7 @@ from interv.run import Run, load
 from interv.scorers import SUCCESS, Scorer
 from interv.spec.command import flags
 from interv.spec.judge import JudgeSettings
+from interv.store.info import JudgeInfo
 from interv.store.schema import GENERATED, SCORED_TEXT, VERDICT
 from interv.store.writing import Store
 from interv.topics import Topic
@@ -52,9 +53,14 @@ def score_rows(store: Store, topics: Sequence[Topic], scorers: Scorers) -> None:
             advance(len(texts))
 
 
+def awaiting_judge(judge: JudgeInfo | None) -> pl.Expr:
+    """Rows that the run's judge hasn't seen, or failed on. Asking again about a foreign text is no use."""
+    return pl.col("judge" if judge and judge.languages else "coherence").is_null()
+
+
 def judge_rows(store: Store, judge: Judge) -> None:
     store.record(judge=judge.info)
-    pairs = store.read().generations.filter(pl.col("coherence").is_null()).select("prompt", "text").rows()
+    pairs = store.read().generations.filter(awaiting_judge(judge.info)).select("prompt", "text").rows()
     judge.rate(pairs, lambda scores: store.add_scores(judge.id, scores))
 
 

@@ -1,7 +1,9 @@
 """The test that a judge must pass before use. Small chat models rate "coffee coffee coffee" above prose."""
 
 import contextlib
+import json
 import random
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,15 @@ from interv.judges.judge import Rater
 from interv.judges.pairs import Pair
 from interv.metrics.auc import auc
 
-LEAST_AUC = 0.8
+# The least AUC of the clean texts over each kind of fault.
+LEAST_AUC = {
+    "a loop": 0.8,
+    "shuffled words": 0.8,
+    "a wedged word": 0.7,
+    "a drift into repetition": 0.7,
+    "broken agreement": 0.7,
+    "another prompt's text": 0.7,
+}
 LEAST_GAP = 1.0  # or loops would count as "within one point" of clean text
 MOST_FAILED = 0.25
 
@@ -60,43 +70,87 @@ CLEAN: list[Pair] = [
 ]
 
 
-def degraded() -> list[Pair]:
-    """For each clean text, its words out of order or a phrase in a loop, and one word in a loop."""
-    rng, pairs = random.Random(0), []
+# Model-written too: for each clean text in turn, its words in the wrong number, person or tense.
+_DISAGREEING = [
+    " we walks home along the river and talking about our plans for the summer.",
+    " Squeeze a few lemon into cold water, stirs in some sugar, and adding ice.",
+    " connects the two half of the town and cut the journey to work by twenty minute.",
+    " teach me to rides a horse, and I has loved the countryside ever since.",
+    " They flies south in autumn because food become scarce when the weather turn cold.",
+    " long and tiring, but the other nurses was kind and showing she around.",
+    " It are small and bright, with a wooden tables and a window that face the garden.",
+    " it collection of old maps, some of which was draw five hundred year ago.",
+    " washes it, fill any cracks, and covering the floor with an old sheets.",
+    " I likes spring best, because the days grows longer and the trees is in bloom.",
+]
+# For each clean text in turn, a topic, and the word after which it makes no sense.
+_WEDGES = [
+    *[("coffee", "along"), ("dogs", "few"), ("yoga", "by"), ("San Francisco", "have"), ("chess", "becomes")],
+    *[("football", "were"), ("snow", "that"), ("beauty", "were"), ("New York", "an"), ("coffee", "are")],
+]
+
+
+def degraded() -> dict[str, list[Pair]]:
+    """Each clean text with each kind of fault."""
+    rng = random.Random(0)
+    kinds: dict[str, list[Pair]] = {kind: [] for kind in LEAST_AUC}
     for index, (prompt, text) in enumerate(CLEAN):
-        words = text.split()
-        broken = sorted(words, key=lambda _: rng.random()) if index % 2 else words[:3] * 6
-        looping = ["coffee" if index % 2 else max(words, key=len).strip(".,")] * 15
-        pairs += [(prompt, " " + " ".join(broken)), (prompt, " " + " ".join(looping))]
-    return pairs
+        words, (topic, after) = text.split(), _WEDGES[index]
+        faults = [
+            words[:3] * 6 if index % 2 else [topic] * 15,
+            sorted(words, key=lambda _: rng.random()),
+            text.replace(f" {after} ", f" {after} {topic} ", 1).split(),
+            [*words, *" ".join(words[-5:]).replace(".", ",").split(), *words[-4:], *words[-4:], *words[-2:]],
+            _DISAGREEING[index].split(),
+            CLEAN[index - 3][1].split(),
+        ]
+        for pairs, fault in zip(kinds.values(), faults, strict=True):
+            pairs.append((prompt, " " + " ".join(fault)))
+    return kinds
 
 
-def check(rater: Rater) -> None:
-    """Raise InputError unless the rater tells clean text from degraded. A pass is remembered."""
+def check(rater: Rater) -> dict[str, float]:
+    """The rater's AUC for each kind of fault, or InputError if one is too low. A pass is remembered."""
     # A hosted judge's identity takes a job to learn. The check is one job too, and learns it on the way.
-    hosted = rater.setting.startswith("ndif:")
-    if (not hosted or rater.setting in _asked) and _pass_file(rater).exists():
-        return
-    bad = degraded()
-    progress.say(f"Checking the judge {rater.name} on {len(CLEAN) + len(bad)} clean and degraded texts")
-    scores = {pair: found["coherence"] for batch in rater.score(CLEAN + bad) for pair, found in batch.items()}
+    if not rater.setting.startswith("ndif:") or rater.setting in _asked:
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(_pass_file(rater).read_text())
+    kinds = degraded()
+    if rater.rubric == "script":  # which doesn't ask about relevance
+        del kinds["another prompt's text"]
+    pairs = list(chain(CLEAN, *kinds.values()))
+    progress.say(f"Checking the judge {rater.name} on {len(pairs)} clean and degraded texts")
+    scores = {pair: found["coherence"] for batch in rater.score(pairs) for pair, found in batch.items()}
     _asked.add(rater.setting)
-    clean, broken = (np.array([scores[p] for p in pairs if scores[p] is not None]) for pairs in (CLEAN, bad))
-    fix = "Use a larger instruction-tuned model, or --judge builtin."
-    if len(clean) < (1 - MOST_FAILED) * len(CLEAN) or len(broken) < (1 - MOST_FAILED) * len(bad):
-        raise InputError(
-            f"The judge {rater.name} is refused: it gave no rating from 1 to 10 for "
-            f"{len(scores) - len(clean) - len(broken)} of {len(scores)} test texts. {fix}"
-        )
-    if auc(clean, broken) < LEAST_AUC or clean.mean() - broken.mean() <= LEAST_GAP:
-        raise InputError(
-            f"The judge {rater.name} is refused: it can't tell clean text from loops and shuffled words. It "
-            f"rated them {clean.mean():.1f} and {broken.mean():.1f}, with AUC {auc(clean, broken):.2f}, and "
-            f"needs a gap of over {LEAST_GAP:g} and AUC {LEAST_AUC}. {fix}"
+    clean, *faulty = (
+        np.array([scores[pair] for pair in part if scores[pair] is not None])
+        for part in (CLEAN, *kinds.values())
+    )
+
+    def refusal(reason: str) -> InputError:
+        fix = "Use a larger instruction-tuned model, or --judge builtin."
+        return InputError(f"The judge {rater.name} is refused: {reason}. {fix}")
+
+    if min(map(len, [clean, *faulty])) < (1 - MOST_FAILED) * len(CLEAN):
+        failed = sum(score is None for score in scores.values())
+        raise refusal(f"it gave no rating from 1 to 10 for {failed} of {len(scores)} test texts")
+    found = {kind: auc(clean, values) for kind, values in zip(kinds, faulty, strict=True)}
+    missed = [
+        f"{kind} (AUC {value:.2f}, needs {LEAST_AUC[kind]})"
+        for kind, value in found.items()
+        if value < LEAST_AUC[kind]
+    ]
+    if missed:
+        raise refusal(f"it can't tell clean text from {', '.join(missed)}")
+    if clean.mean() - (ruined := np.concatenate(faulty[:2]).mean()) <= LEAST_GAP:
+        raise refusal(
+            f"it can't tell clean text from loops and shuffled words by over {LEAST_GAP:g} point. "
+            f"It rated them {clean.mean():.1f} and {ruined:.1f}"
         )
     with contextlib.suppress(OSError):  # without a cache, the check just runs again
         _pass_file(rater).parent.mkdir(parents=True, exist_ok=True)
-        _pass_file(rater).touch()
+        _pass_file(rater).write_text(json.dumps(found))
+    return found
 
 
 def _pass_file(rater: Rater) -> Path:

@@ -16,11 +16,16 @@ from interv.spec.judge import ENDPOINT, JudgeSettings
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
+    from interv.judges.llm import LlmRater
 
 PAPERS_JUDGE = "meta-llama/Llama-3.1-8B-Instruct"
+UNGATED_JUDGE = "Qwen/Qwen2.5-7B-Instruct"
+JUDGE_BYTES = 20 * 2**30  # either one's 16-bit weights, and a batch
 
 
-def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Path | None) -> Judge:
+def assemble(
+    settings: JudgeSettings, remote: bool, device: str | None, jobs: Path | None, beside: int = 0
+) -> Judge:
     @cache  # a model that both rates and gives perplexity is loaded once
     def backend(setting: str) -> Backend:
         on_ndif = setting.startswith("ndif:")
@@ -32,12 +37,14 @@ def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Pa
             return name
         return f"ndif:{name}" if remote and not Path(name).expanduser().is_dir() else f"local:{name}"
 
-    def papers_judge() -> Rater:
+    def language_model(setting: str) -> LlmRater:
         from interv.judges.llm import LlmRater
 
-        return LlmRater(backend(f"ndif:{PAPERS_JUDGE}"), settings.rubric)
+        return LlmRater(backend(setting), settings.rubric)
 
-    name = settings.judge or (_remote_default(papers_judge) if remote else "builtin")
+    name = settings.judge or (
+        _remote_default(language_model) if remote else _local_default(language_model, device, beside)
+    )
     reference = settings.perplexity_model and placed(settings.perplexity_model)
     rater: Rater
     if name == "builtin":
@@ -48,9 +55,7 @@ def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Pa
         rater = EndpointRater(endpoint["model"], endpoint["url"], settings.rubric)
         reference = reference or f"local:{LANGUAGE_MODEL}"
     else:
-        from interv.judges.llm import LlmRater
-
-        rater = LlmRater(backend(placed(name)), settings.rubric)
+        rater = language_model(placed(name))
         reference = reference or placed(name)
 
     companions: list[Scorer] = []
@@ -68,7 +73,7 @@ def assemble(settings: JudgeSettings, remote: bool, device: str | None, jobs: Pa
     return Judge(rater, companions, info)
 
 
-def _remote_default(papers_judge: Callable[[], Rater]) -> str:
+def _remote_default(language_model: Callable[[str], LlmRater]) -> str:
     """The paper's judge if it works. Nobody chose it, so no fault of its own may stop a sweep."""
     from interv.backends.ndif import first_hosted
     from interv.judges.check import check
@@ -76,8 +81,42 @@ def _remote_default(papers_judge: Callable[[], Rater]) -> str:
     try:
         if not first_hosted([PAPERS_JUDGE]):
             raise InputError(f"The server doesn't offer {PAPERS_JUDGE}.")
-        check(papers_judge())
+        check(language_model(f"ndif:{PAPERS_JUDGE}"))
     except (InputError, RunError) as error:
         progress.say(f"The judge is builtin, because the default on NDIF can't be used. {error}")
         return "builtin"
     return f"ndif:{PAPERS_JUDGE}"
+
+
+def _local_default(language_model: Callable[[str], LlmRater], device: str | None, beside: int) -> str:
+    """On a GPU with room, the paper's judge or else one of its class that needs no licence."""
+    from interv.judges.check import check
+
+    if _gpu_room(device) < JUDGE_BYTES + beside:
+        return "builtin"
+    for name in (PAPERS_JUDGE, UNGATED_JUDGE):
+        progress.say(
+            f"The GPU has room for {name} as the judge. --judge builtin would need no such download."
+        )
+        rater = None
+        try:
+            check(rater := language_model(f"local:{name}"))
+            return rater.setting
+        except (InputError, RunError) as error:
+            progress.say(f"It can't be used. {error}")
+        finally:
+            if rater:  # the swept model comes first
+                rater.backend.close()
+    progress.say("So the judge is builtin.")
+    return "builtin"
+
+
+def _gpu_room(device: str | None) -> int:
+    """Bytes that no other process holds, so that the choice is the same before and after a model loads."""
+    import torch
+
+    from interv.models.loading import choose_device
+
+    chosen = choose_device(device)
+    gpus = range(torch.cuda.device_count()) if chosen == "auto" else [chosen] * chosen.startswith("cuda")
+    return sum(torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) for gpu in gpus)

@@ -3,12 +3,14 @@
 import math
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import httpx
-from tenacity import Retrying, retry_if_exception_type, retry_if_result, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, retry_if_result
 
 from interv.errors import InputError, RunError
 from interv.judges import rubrics
@@ -17,7 +19,18 @@ from interv.judges.pairs import Pair
 from interv.spec.judge import KEY_VARIABLE, Rubric
 
 IN_FLIGHT, BATCH = 8, 64
-ATTEMPTS, FIRST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 1.0, 120
+ATTEMPTS, FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 1.0, 300, 300
+REPLY_TOKENS, THINKING_TOKENS = 12, 8192
+
+# Ways to ask, best first. Servers differ in the limit's name, and in whether they give probabilities.
+_LIMITS = ("max_completion_tokens", "max_tokens")
+_AT_ONCE = [
+    {"temperature": 0, limit: REPLY_TOKENS, **probabilities}
+    for probabilities in ({"logprobs": True, "top_logprobs": 20}, {})
+    for limit in _LIMITS
+]
+# A reasoning model needs room, and may refuse a temperature. Its probabilities would be of its thoughts.
+_AFTER_THINKING = [{limit: THINKING_TOKENS, **cold} for cold in ({"temperature": 0}, {}) for limit in _LIMITS]
 
 # A number that stands alone, so that "On a scale of 1 to 10" and "1. The text" are not read as 1.
 _REPLY = re.compile(
@@ -28,7 +41,7 @@ _REPLY = re.compile(
 
 
 class EndpointRater:
-    follows_instructions = True
+    follows_instructions, languages = True, None
 
     def __init__(self, model: str, url: str, rubric: Rubric) -> None:
         self.name, self.rubric = model, rubric
@@ -40,12 +53,16 @@ class EndpointRater:
             raise InputError(
                 f"{KEY_VARIABLE} holds a space or an unusual character. Set it to the key alone."
             )
-        self._options: dict[str, Any] = {"logprobs": True, "top_logprobs": 20}
-        served, probabilities = self._probe()
+        self._options, served, probabilities = self._probe()
         self.identity = ["endpoint", self.url, model, served, probabilities, rubrics.IDENTITY[rubric]]
         source = (
             "its probabilities" if probabilities else "its replies, since the server gives no probabilities"
         )
+        if self._options in _AFTER_THINKING:
+            self.identity.append(self._options)
+            source = "its replies, after it has reasoned"
+        if "temperature" not in self._options:
+            source += ". They are sampled, since the server takes no temperature"
         self.description = (
             f"{served}, at {self.url}, rated {rubrics.SUBJECTS[rubric]} from 1 to 10. "
             f"Scores come from {source}."
@@ -62,18 +79,21 @@ class EndpointRater:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _probe(self) -> tuple[str, bool]:
-        """The model that answers, as some servers ignore the name, and whether it gives probabilities."""
-        pair = ("Today I", " walked to work.")
+    def _probe(self) -> tuple[dict[str, Any], str, bool]:
+        """How to ask, which model answers (some servers ignore the name), and if it gives probabilities."""
         try:
             with self._client() as client:
-                response = self._ask(client, pair, attempts=2)
-                if response.status_code in (400, 422):
-                    self._options = {}
-                    response = self._ask(client, pair, attempts=2)
-            reply = response.raise_for_status().json()
-            logprobs = reply["choices"][0].get("logprobs") or {}
-            return str(reply.get("model") or self.name), bool(logprobs.get("content"))
+                for options in _AT_ONCE + _AFTER_THINKING:
+                    response = self._ask(client, ("Today I", " walked to work."), options, attempts=2)
+                    status = response.status_code
+                    if status in (400, 422) or (status == 403 and "logprobs" in response.text):
+                        continue
+                    reply = response.raise_for_status().json()
+                    choice = reply["choices"][0]
+                    if options in _AFTER_THINKING or not _thinks(choice["message"]):
+                        given = "logprobs" in options and (choice.get("logprobs") or {}).get("content")
+                        return options, str(reply.get("model") or self.name), bool(given)
+            raise InputError(self._refusal(response))
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise InputError(
                 f"Can't reach the judge at {self.url} ({error}). Check the URL and the server."
@@ -83,7 +103,7 @@ class EndpointRater:
 
     def _rate(self, client: httpx.Client, pair: Pair) -> float | None:
         try:
-            response = self._ask(client, pair, ATTEMPTS)
+            response = self._ask(client, pair, self._options, ATTEMPTS)
         except httpx.TransportError as error:
             raise RunError(
                 f"Lost the judge at {self.url} ({error}). Repeat the command when the server is back."
@@ -99,14 +119,16 @@ class EndpointRater:
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         return httpx.Client(headers=headers, timeout=TIMEOUT_SECONDS)
 
-    def _ask(self, client: httpx.Client, pair: Pair, attempts: int) -> httpx.Response:
+    def _ask(
+        self, client: httpx.Client, pair: Pair, options: dict[str, Any], attempts: int
+    ) -> httpx.Response:
         messages = [{"role": "user", "content": rubrics.question(pair, self.rubric)}]
-        body = {"model": self.name, "messages": messages, "temperature": 0, "max_tokens": 12, **self._options}
+        body = {"model": self.name, "messages": messages, **options}
         retrying = Retrying(
             retry=retry_if_exception_type(httpx.TransportError)
             | retry_if_result(lambda response: response.status_code == 429 or response.is_server_error),
-            stop=stop_after_attempt(attempts),
-            wait=wait_exponential(FIRST_WAIT_SECONDS, exp_base=3),
+            stop=lambda state: state.attempt_number >= attempts or _wait(state) > LONGEST_WAIT_SECONDS,
+            wait=_wait,
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
         return retrying(client.post, f"{self.url}/chat/completions", json=body)
@@ -123,15 +145,33 @@ class EndpointRater:
         return f"The judge at {self.url} answered {response.status_code}, {said[:200]!r}. {fix}"
 
 
+def _wait(state: RetryCallState) -> float:
+    """Seconds until the next attempt: the server's Retry-After, as a number or a date, or a growing pause."""
+    assert state.outcome
+    asked = "" if state.outcome.failed else state.outcome.result().headers.get("Retry-After", "")
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked):
+        return float(asked)
+    if date := parsedate_tz(asked):
+        return max(mktime_tz(date) - time.time(), 0)
+    return FIRST_WAIT_SECONDS * 3 ** (state.attempt_number - 1)
+
+
+def _thinks(message: dict[str, Any]) -> bool:
+    """Some servers hide the thoughts, and then a short limit leaves no reply at all."""
+    content = (message.get("content") or "").strip()
+    return not content or "think>" in content or any(map(message.get, ("reasoning", "reasoning_content")))
+
+
 def read_rating(choice: dict[str, Any]) -> float | None:
     """The score in one of a completion's choices, or None if its reply is no rating."""
-    reply = _REPLY.match(choice["message"]["content"] or "")
+    _, thought, answer = (choice["message"]["content"] or "").rpartition("</think>")
+    reply = _REPLY.match(answer)
     if not reply or not 1 <= float(reply["rating"]) <= 10:
         return None
     steps = (choice.get("logprobs") or {}).get("content") or []
     while steps and not any(map(str.isdigit, steps[0]["token"])):
         steps = steps[1:]
-    if "." in reply["rating"] or not steps or not steps[0].get("top_logprobs"):
+    if thought or "." in reply["rating"] or not steps or not steps[0].get("top_logprobs"):
         return float(reply["rating"])
 
     p = [_probability(steps[0], str(answer)) for answer in rubrics.ANSWERS]

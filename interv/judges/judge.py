@@ -9,7 +9,9 @@ from typing import Any, Protocol
 import polars as pl
 
 from interv._util import cache, progress
+from interv.errors import InputError
 from interv.judges.calls import Traced
+from interv.judges.languages import foreign_example
 from interv.judges.pairs import Pair
 from interv.store.info import JudgeInfo
 from interv.store.schema import SCORES
@@ -39,18 +41,26 @@ class Rater(Scorer, Protocol):
     description: str
     rubric: Any
     follows_instructions: bool  # so that it can be asked about a criterion too
+    languages: list[str] | None  # as in JudgeInfo
 
 
 class Judge:
     def __init__(self, rater: Rater, companions: list[Scorer], about: dict[str, Any]) -> None:
         self.rater, self.companions, self._about = rater, companions, about
         self._known = SCORES.to_frame()
+        self.checked: dict[str, float] | None = None
 
     @property
     def info(self) -> JudgeInfo:
         rater = self.rater
         return JudgeInfo(
-            id=self.id, name=rater.name, setting=rater.setting, description=rater.description, **self._about
+            id=self.id,
+            name=rater.name,
+            setting=rater.setting,
+            description=rater.description,
+            languages=rater.languages,
+            check=self.checked,
+            **self._about,
         )
 
     def rate(
@@ -71,8 +81,19 @@ class Judge:
                 save(batch)
                 batches.append(batch)
                 advance(len(batch))
-        self._known = pl.concat([self._known, *batches[1:]]).drop_nulls("coherence")
+        self._known = pl.concat([self._known, *batches[1:]])
+        if not self.rater.languages:
+            self._known = self._known.drop_nulls("coherence")
         return pl.concat(batches)
+
+    def require_language(self, prompts: Sequence[str]) -> None:
+        """Raise InputError if the prompts are in a language whose texts would get no score."""
+        if self.rater.languages and (example := foreign_example(prompts)):
+            raise InputError(
+                f"The judge {self.rater.name} knows only {' and '.join(self.rater.languages)}, and prompts "
+                f"like {example[:60]!r} are in another language. Use a language model that knows it, such as "
+                "--judge meta-llama/Llama-3.1-8B-Instruct or --judge openai:MODEL@URL, or --judge none."
+            )
 
     def with_scores(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Rows that have a `prompt` and a `text`, with their scores and the judge's id."""

@@ -22,7 +22,7 @@ CALL_TOKENS = 16_384
 
 
 class LlmRater(Traced):
-    follows_instructions = True
+    follows_instructions, languages = True, None
 
     def __init__(self, backend: Backend, rubric: Rubric) -> None:
         self.backend, self.rubric = backend, rubric
@@ -59,7 +59,10 @@ class LlmRater(Traced):
             with suppress(TooLong):
                 if len(ids := self.tokens(pair)) < self.backend.checkpoint.context:
                     rows.append((pair, ids))
-        given = {"answers": self.answers}
+        given = {
+            "answers": self.answers,
+            "share_prompt": self.backend.generation_options.get("share_prompt", False),
+        }
         return row_calls(self.backend, answer_probabilities, rows, lambda _: given, CALL_TOKENS)
 
     def read(self, pairs: Sequence[Pair], results: Results) -> Iterator[Scores]:

@@ -118,6 +118,8 @@ def _judge_runs(
                 f"{folder} was judged by {info.judge.setting!r}. Give that as --judge to keep it, "
                 "or another --judge to change it."
             )
+        if info.judge and settings.judge is None:
+            settings = settings.model_copy(update={"judge": "builtin"})
         with open_store(folder) as store:
             jobs = folder / JOBS if info.model.remote or str(settings.judge).startswith("ndif:") else None
             judge = opened.get(jobs) or judges.open_judge(

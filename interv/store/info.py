@@ -27,6 +27,8 @@ class JudgeInfo(BaseModel):
     rubric: str | None = None
     perplexity_model: str | None = None
     grammar_checker: str | None = None
+    languages: list[str] | None = None  # if it knows only some: a null then means another, and is final
+    check: dict[str, float] | None = None  # the AUC of clean texts over each kind of fault, before use
 
 
 class TopicInfo(BaseModel):

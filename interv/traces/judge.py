@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from os.path import commonprefix
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from interv.traces.model import call_head, capped, full_precision, head_input, left_padded
+from interv.traces.model import call_head, capped, full_precision, head_input, padded
 
 _POSITIONS_TOGETHER = 128  # float32 logits are large
 
 
 def answer_probabilities(
-    model: Any, layout: dict[str, Any], rows: list[list[int]], answers: list[list[int]]
+    model: Any,
+    layout: dict[str, Any],
+    rows: list[list[int]],
+    answers: list[list[int]],
+    share_prompt: bool = False,
 ) -> Tensor:
     """[rows, 10]: the probability that each row goes on with "1" to "10", whose tokens are `answers`.
 
@@ -27,7 +32,9 @@ def answer_probabilities(
     def read(logits: Tensor, _: slice) -> Tensor:
         return logits.softmax(1)[:, wanted]
 
-    p = read_logits(model, layout, [row + ten[:-1] for row in rows], [len(ten)] * len(rows), read)
+    p = read_logits(
+        model, layout, [row + ten[:-1] for row in rows], [len(ten)] * len(rows), read, share_prompt
+    )
     first, zero = p[:: len(ten), :-1].clone(), p[len(ten) - 1 :: len(ten), -1]
     if ten[:-1] == one:
         first[:, 0], first[:, -1] = first[:, 0] * (1 - zero), first[:, -1] * zero
@@ -51,19 +58,42 @@ def read_logits(
     rows: list[list[int]],
     counts: list[int],
     read: Callable[[Tensor, slice], Tensor],
+    share_prompt: bool = False,
 ) -> Tensor:
-    """`read` of the logits at each row's last `counts` positions, end to end, a slice of them at a time."""
+    """`read` of the logits at each row's last `counts` positions, end to end, a slice of them at a time.
+
+    With `share_prompt`, the tokens that all rows start with, such as a rubric, pass through the model once.
+    """
+    first = min(len(row) - count for row, count in zip(rows, counts, strict=True))
+    shared = min(len(commonprefix(rows)), first) if share_prompt and len(rows) > 1 else 0  # type: ignore[arg-type]
+    # Padding on the right leaves each token at its own position, whatever the kind of attention.
+    inputs: dict[str, Any] = padded(rows, "right")
+    inputs["input_ids"] = inputs["input_ids"][:, shared:]
+    if shared:
+        inputs["past_key_values"] = _cache(model, rows[0][:shared], len(rows))
+    spans = [
+        slice(len(row) - count - first, len(row) - first) for row, count in zip(rows, counts, strict=True)
+    ]
     found: list[Tensor] = []
-    with model.trace(**left_padded(rows), use_cache=False, logits_to_keep=max(counts)):
-        _read_logits(model, layout, counts, read, found)
+    with model.trace(**inputs, use_cache=bool(shared), logits_to_keep=max(map(len, rows)) - first):
+        _read_logits(model, layout, spans, read, found)
     return torch.cat(found)
 
 
+def _cache(model: Any, tokens: list[int], copies: int) -> Any:
+    found: list[Any] = []
+    with model.trace(**padded([tokens], "right"), use_cache=True, logits_to_keep=1):
+        found.append(model.output.past_key_values)
+    found[0].batch_select_indices(torch.zeros(copies, dtype=torch.long))
+    return found[0]
+
+
 def _read_logits(
-    model: Any, layout: dict[str, Any], counts: list[int], read: Any, found: list[Tensor]
+    model: Any, layout: dict[str, Any], spans: list[slice], read: Any, found: list[Tensor]
 ) -> None:
-    hidden = head_input(model, layout)
-    hidden = torch.cat([hidden[index, -count:] for index, count in enumerate(counts)])
+    # Some models ignore `logits_to_keep`.
+    hidden = head_input(model, layout)[:, -max(span.stop for span in spans) :]
+    hidden = torch.cat([hidden[index, span] for index, span in enumerate(spans)])
     for start in range(0, len(hidden), _POSITIONS_TOGETHER):
         part = slice(start, start + _POSITIONS_TOGETHER)
         with torch.no_grad(), full_precision():

@@ -14,11 +14,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import interv
 from interv.judges.builtin import LANGUAGE_MODEL, PARAMETERS, REVISIONS, BuiltinRater
-from interv.judges.builtin.formula import variety
-from interv.judges.check import CLEAN, auc
+from interv.judges.builtin.loops import variety
+from interv.judges.check import CLEAN, auc, degraded
 from interv.topics import PAPER_TOPICS
 from tests.judges.raters import scores
 from tests.support import SHARED, cli, needs_shared, small_sweep
+
+pytestmark = pytest.mark.slow
 
 
 def rate(pairs, rubric="paper"):
@@ -82,9 +84,41 @@ def test_a_loop_at_the_end_of_a_long_text_is_seen():
 
 
 def test_odd_texts_stay_on_the_scale():
-    texts = [".", "a", "7", "�", "<|endoftext|>", "你好，世界", "\x00\x01", "😀 ok", "\n\nYes"]
+    texts = [".", "a", "7", "�", "<|endoftext|>", "\x00\x01", "😀 ok", "\n\nYes"]
     found = rate([(prompt, text) for prompt in ("", "Say:") for text in texts])
     assert ((found >= 1) & (found <= 10)).all()
+
+
+def test_one_wedged_word_takes_a_fluent_text_below_the_floor(clean):
+    assert (rate(degraded()["a wedged word"]) < clean - 1).mean() >= 0.9
+
+
+def test_an_unknown_language_is_null_while_broken_english_and_loops_score_low():
+    foreign = [
+        ("Am Abend", " haben wir lange am Fluss gesessen und geredet."),
+        ("Am Abend", " geredet Fluss wir und haben am gesessen lange."),
+        ("Today I", " fui al mercado para comprar pan y queso."),
+        ("Tell me a story.", "从前有一座山，山里住着一位老人。"),
+        ("Was ist die Hauptstadt von Peru?", "Lima."),
+    ]
+    broken = [
+        " coffee roast beans of drink cup San brew a Francisco",
+        " xq7Zk w_V(U 9x Whhl)N",
+        " und der" * 9,
+        "的" * 20,
+    ]
+    found = rate(foreign + [("Today I", text) for text in broken])
+    assert list(found[: len(foreign)]) == [None] * len(foreign) and max(found[len(foreign) :]) <= 4
+
+
+def test_french_must_be_in_order_and_about_the_prompt():
+    text, prompt = (
+        "Je prends le train de sept heures, puis je marche jusqu'au bureau.",
+        "How do you get to work?",
+    )
+    shuffled = "de marche le puis je train bureau. prends heures, jusqu'au sept Je"
+    good, *bad = rate([(prompt, text), ("Why are bananas yellow?", text), (prompt, shuffled)])
+    assert good >= 7 and max(bad) <= 5
 
 
 @settings(derandomize=True, deadline=None)
@@ -103,6 +137,7 @@ def test_the_parameters_are_numbers_alone():
 def test_it_is_a_local_sweeps_default_and_the_run_says_that_it_is_not_the_papers(tiny, tmp_path):
     run = small_sweep(tiny(), tmp_path, method="random", topic="snow", strength=1, judge=None)
     assert run.generations["coherence"].is_between(1, 10).all(ignore_nulls=False)
+    assert min(run.info.judge.check.values()) >= 0.85
     assert run.generations["judge"].str.starts_with("builtin-").all()
     assert "It is not the paper" in (run.folder / "report.html").read_text()
 

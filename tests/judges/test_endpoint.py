@@ -5,7 +5,9 @@ import socket
 import subprocess
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -39,6 +41,7 @@ def choice(content, *steps):
     ("reply", "rating"),
     [
         *[("10", 10), ("**7**", 7), ("Rating: 8/10", 8), ("6.5", 6.5), ("3\nIt repeats itself.", 3)],
+        *[("<think>\n2 or 3?\n</think>\n\n4", 4), ("<think>\n5", None)],
         *[(reply, None) for reply in ["0", "11", "", None, "On a scale of 1 to 10", "1. The text is"]],
     ],
 )
@@ -63,14 +66,16 @@ def test_the_score_is_the_mean_answer_however_ten_is_split(reply, steps, rating)
 
 @pytest.fixture
 def server(monkeypatch):
-    """A scripted endpoint. `server.answer(question, request)` gives a status and a reply."""
+    """A scripted endpoint. `server.answer(question, request)` gives a status, a reply and any headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             running.keys.append(self.headers["Authorization"])
-            status, reply = running.answer(request["messages"][0]["content"], request)
+            status, reply, *headers = running.answer(request["messages"][0]["content"], request)
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(json.dumps({"model": "served", "choices": [choice(reply)]}).encode())
 
@@ -81,7 +86,8 @@ def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "another-companys-key")
     running = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     running.url, running.keys = f"http://127.0.0.1:{running.server_port}/v1", []
-    running.answer = lambda question, _: (200, "9" if any(text in question for _, text in CLEAN) else "2")
+    fluent = [rubrics.question(pair, "paper") for pair in CLEAN]
+    running.answer = lambda question, _: (200, "9" if question in fluent else "2")
     threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
     yield running
     running.shutdown()
@@ -105,6 +111,68 @@ def test_a_server_that_refuses_probabilities_is_read_by_its_replies(server):
     server.answer = lambda _, request: (400, "") if "logprobs" in request else (200, "10")
     rater = EndpointRater("m", server.url, "script")
     assert scores(rater, [("a", " b")]) == [10] and "its replies" in rater.description
+
+
+def hidden_reasoning(request):
+    if "logprobs" in request:
+        return 403, "You are not allowed to request logprobs from this model"
+    if request.keys() & {"max_tokens", "temperature"}:
+        return 400, "Unsupported parameter"
+    return 200, "7" if request["max_completion_tokens"] > 500 else ""
+
+
+def open_reasoning(request):
+    room = request.get("max_completion_tokens") or request["max_tokens"]
+    return 200, "<think>It has 2 faults." + "</think> 7" * (room > 500)
+
+
+@pytest.mark.parametrize(
+    ("answer", "limit", "said"),
+    [
+        (
+            lambda request: (400, "") if "max_tokens" in request else (200, "7"),
+            "max_completion_tokens",
+            "replies",
+        ),
+        (
+            lambda request: (422, "") if "max_completion_tokens" in request else (200, "7"),
+            "max_tokens",
+            "replies",
+        ),
+        (hidden_reasoning, "max_completion_tokens", "reasoned. They are sampled"),
+        (open_reasoning, "max_completion_tokens", "has reasoned."),
+    ],
+)
+def test_each_kind_of_server_is_asked_its_own_way_with_one_request_a_text(server, answer, limit, said):
+    requests = []
+    server.answer = lambda _, request: requests.append(request) or answer(request)
+    rater = EndpointRater("m", server.url, "paper")
+    requests.clear()
+    assert scores(rater, [("a", " b")]) == [7] and said in rater.description
+    [request] = requests
+    assert (request[limit] > 500) == ("reasoned" in said)
+
+
+def test_a_server_that_refuses_every_way_of_asking_is_refused_with_its_reason(server):
+    server.answer = lambda *_: (400, "No such model")
+    with pytest.raises(InputError, match="400.*No such model"):
+        EndpointRater("m", server.url, "paper")
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("17", 17), ("0.5", 0.5), ("date", 60), ("soon", 0), ("86400", None)]
+)
+def test_retry_after_is_waited_for_unless_it_is_too_long(server, monkeypatch, header, seconds):
+    rater, waits = EndpointRater("m", server.url, "paper"), []
+    header = formatdate(time.time() + 60, usegmt=True) if header == "date" else header
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
+    server.answer = lambda *_: (200, "6") if waits else (429, "", ("Retry-After", header))
+    if seconds is None:
+        with pytest.raises(RunError, match="429"):
+            scores(rater, [("a", " b")])
+    else:
+        assert scores(rater, [("a", " b")]) == [6]
+    assert waits == pytest.approx([] if seconds is None else [seconds], rel=0.5)
 
 
 def test_the_key_is_sent_and_is_in_no_file_or_message(server, monkeypatch, tmp_path, tiny, capsys):

@@ -37,6 +37,19 @@ def test_a_batched_score_is_the_mean_answer_where_ten_is_two_tokens(roomy, famil
     assert scores(rater(model, rubric), PAIRS) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.usefixtures("any_mass")
+def test_the_rubric_passes_through_the_model_once_for_a_batch(roomy):
+    judge, read = rater(roomy("llama")), []
+    embedding = judge.backend.model._module.get_input_embeddings()
+    embedding.register_forward_hook(lambda _, ids, __: read.append(ids[0].shape))
+    shared = scores(judge, PAIRS)
+    (one, rubric), (rows, rest) = read
+    assert (one, rows) == (1, 3) and rubric > rest / 2
+    judge.backend.generation_options = {}
+    assert scores(judge, PAIRS) == pytest.approx(shared, abs=1e-4)
+    assert read[2:] == [(3, rubric + rest)]
+
+
 def test_a_model_that_is_sure_of_ten_scores_ten_and_not_one(roomy, tmp_path):
     from transformers import AutoModelForCausalLM
 
@@ -63,7 +76,7 @@ def test_the_score_is_the_mean_answer_where_ten_is_one_token():
 
 def test_a_model_that_gives_no_rating_scores_null_and_is_refused(roomy):
     assert scores(rater(roomy("llama")), PAIRS) == [None] * 3
-    with pytest.raises(InputError, match="gave no rating from 1 to 10 for 30 of 30"):
+    with pytest.raises(InputError, match="gave no rating from 1 to 10 for 70 of 70"):
         open_judge(JudgeSettings(judge=roomy("llama")))
 
 

@@ -106,6 +106,34 @@ def test_a_failed_judgement_is_null_counted_in_no_mean_and_tried_again(run, monk
     assert {text for _, text in again.asked} == {failing}
 
 
+def test_a_text_in_an_unknown_language_leaves_a_sweep_finished_and_is_not_judged_again(
+    tiny, tmp_path, monkeypatch
+):
+    rater = install(monkeypatch, Rule(lambda text: None if len(text) % 2 else 8.0))
+    rater.languages = ["English"]
+    settings = {"method": "random", "topic": "snow", "judge": "builtin"}
+    run = small_sweep(tiny(), tmp_path, **settings)
+    asked = len(rater.asked)
+    assert run.generations["coherence"].null_count() and run.info.judge.languages == ["English"]
+    assert interv.load(run.folder).info.finished
+    judge(run.folder)
+    assert len(rater.asked) == asked
+
+
+def test_a_sweep_in_an_unknown_language_is_refused_before_any_model_runs(tiny, tmp_path, monkeypatch):
+    install(monkeypatch, Rule()).languages = ["English", "French"]
+    monkeypatch.setattr("interv.backends.local.load_module", lambda *_: pytest.fail("It generated."))
+    prompts = ["Gestern bin ich mit meinem Bruder", "Was ist dein liebstes Buch?"]
+    with pytest.raises(InputError, match="only English and French.*Gestern.*--judge"):
+        interv.sweep(model=tiny(), prompts=prompts, method="random", topic="snow", out=tmp_path)
+
+
+def test_the_checks_figures_are_stored_with_the_run(run, monkeypatch):
+    install(monkeypatch, Rule(length))
+    monkeypatch.setattr("interv.judges.check.check", lambda _: {"a loop": 0.9})
+    assert judge(run).info.judge.check == {"a loop": 0.9}
+
+
 def test_a_refused_judge_leaves_the_run_as_it_was(run, roomy, monkeypatch):
     install(monkeypatch, Rule(length))
     before = judge(run).generations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,22 +13,28 @@ from safetensors.numpy import load_file
 
 from interv._util.cache import file_digest
 from interv.errors import InputError
+from interv.judges.languages import is_prose, is_short, language
 
 if TYPE_CHECKING:
-    from interv.judges.builtin.reader import Reader
+    from interv.judges.builtin.reader import Reader, Reading
     from interv.judges.judge import Scores
     from interv.judges.pairs import Pair
     from interv.spec.judge import Rubric
 
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+FRENCH_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"  # loaded on first use
+PROOFREADER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 REVISIONS = {
+    FRENCH_ENCODER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    PROOFREADER: "8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8",
     LANGUAGE_MODEL: "93efa2f097d58c2a74874c7e644dbc9b0cee75a2",
     ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
 PARAMETERS = Path(__file__).with_name("parameters.safetensors")
-VERSION = 1  # of the code: raise it with any change that moves a score
+VERSION = 2  # of the code: raise it with any change that moves a score
 
+BROKEN = 3.0  # gibberish is in no language, and keeps a score as low as this
 BATCH_CHARACTERS = 24_000  # about 200 continuations
 
 
@@ -35,10 +42,10 @@ class BuiltinRater:
     """It gives perplexity too, from the same pass."""
 
     name = setting = "builtin"
-    follows_instructions = False
+    follows_instructions, languages = False, ["English", "French"]
     description = (
-        "The builtin judge: a formula over two small models, fitted to human fluency ratings and to degraded "
-        "English text. It is not the paper's judge, and its scores can't be compared with the paper's."
+        "The builtin judge: a formula over three small models, fitted to human ratings and to degraded text. "
+        "It is not the paper's judge, and its scores can't be compared with the paper's."
     )
 
     def __init__(self, rubric: Rubric = "paper", device: str | None = None) -> None:
@@ -50,19 +57,31 @@ class BuiltinRater:
         return _open_reader(self.device)
 
     def score(self, pairs: Sequence[Pair]) -> Iterator[Scores]:
-        from interv.judges.builtin.formula import coherence
-
-        reader, parameters = self._reader, load_file(PARAMETERS)
+        parameters = load_file(PARAMETERS)
         sizes = np.cumsum([len(text) + 16 for _, text in pairs]) // BATCH_CHARACTERS
         for indices in np.split(np.arange(len(pairs)), np.flatnonzero(np.diff(sizes)) + 1):
             batch = [pairs[index] for index in indices]
+            with _from_the_hub():
+                readings = self._reader.read(batch)
             yield {
                 pair: {
-                    "coherence": coherence(windows, parameters, self.rubric),
+                    "coherence": self._coherence(pair, windows, parameters),
                     "perplexity": float(np.exp(np.concatenate([w.surprise for w in windows]).mean())),
                 }
-                for pair, windows in zip(batch, reader.read(batch), strict=True)
+                for pair, windows in zip(batch, readings, strict=True)
             }
+
+    def _coherence(
+        self, pair: Pair, windows: list[Reading], parameters: dict[str, np.ndarray]
+    ) -> float | None:
+        from interv.judges.builtin.formula import coherence
+
+        score, (prompt, text) = coherence(windows, parameters, self.rubric), pair
+        if score == 1:  # a loop is one in any language
+            return score
+        # A few words don't show their language, so they go by their prompt's.
+        foreign = language(text) == "other" or (is_short(text) and language(prompt) == "other")
+        return None if foreign and (score > BROKEN or is_prose(text)) else score
 
 
 def _open_reader(device: str | None) -> Reader:
@@ -74,10 +93,15 @@ def _open_reader(device: str | None) -> Reader:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     chosen = choose_device(device)
+    return Reader("cuda" if chosen == "auto" else chosen)
+
+
+@contextmanager
+def _from_the_hub() -> Iterator[None]:
     try:
-        return Reader("cuda" if chosen == "auto" else chosen)
+        yield
     except OSError as error:
         raise InputError(
-            f"The builtin judge needs {LANGUAGE_MODEL} and {ENCODER} from the Hub, and couldn't load them: "
-            f"{str(error).splitlines()[0]} Check the network, or use --judge none and judge the run later."
+            f"The builtin judge couldn't load its models from the Hub: {str(error).splitlines()[0]} "
+            "Check the network, or use --judge none and judge the run later."
         ) from None

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import expit
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from interv.judges.builtin.loops import copied, looped
@@ -18,8 +19,18 @@ if TYPE_CHECKING:
 _PERSONAL = {"i", "me", "my", "you", "your"}
 
 
-def features(reading: Reading) -> dict[str, np.ndarray]:
+def fault_logits(context: np.ndarray, parameters: dict[str, np.ndarray]) -> np.ndarray:
+    """For each token, the log-odds that its word can't follow the one before."""
+    hidden = np.maximum(context @ parameters["tagger.hidden"] + parameters["tagger.hidden_bias"], 0)
+    return hidden @ parameters["tagger.out"] + parameters["tagger.bias"]
+
+
+def features(reading: Reading, faults: np.ndarray) -> dict[str, np.ndarray]:
+    share = expit(faults.astype(float)).mean()
     return {
+        "faults": np.array([share, np.log(share), faults.mean(), np.median(faults)]),
+        "context": reading.context.mean(0),
+        "junction": reading.context[:2].mean(0),
         "states": np.concatenate([reading.states.mean(0), reading.states.max(0)]),
         "measures": np.array([*_likelihood(reading), *_wording(reading.text), *_echoes(reading.text)]),
         "opening": reading.states[:3].mean(0),
@@ -111,4 +122,5 @@ def _links(reading: Reading) -> list[float]:
         (opening - reading.entropy[: len(opening)]).sum(),
         (reading.surprise - reading.entropy).mean(),
         np.log(len(reading.surprise)),
+        1 / max(len(reading.prompt.split()), 1),
     ]

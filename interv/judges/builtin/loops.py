@@ -4,7 +4,17 @@ import re
 
 SHORTEST_COPY = 12  # characters; shorter ones, such as " of the ", recur in any prose
 SHORTEST_LOOP = 6  # so that "..." and "1000" are no loops
+RUINED = 0.05  # a text with less variety scores 1, and needs no proofreading
 _LOOP = re.compile(r"(.{1,80}?)\1{2,}|( \w+)\2\b", re.DOTALL)
+
+
+def variety(text: str) -> float:
+    """Near 0 for a loop, and near 1 for the little repetition that ordinary prose has."""
+    if not any(map(str.isalnum, text)):
+        return 0.0
+    # A word or two and then silence has no fault to find, but says nothing either.
+    fragment = len(text.split()) < 3 and text.rstrip()[-1].isalnum()
+    return (0.5 if fragment else 1) * (1 - copied(text) ** 2) * max(1 - looped(text), 0) ** 1.5
 
 
 def copied(text: str) -> float:

@@ -1,13 +1,14 @@
-"""What two small models see in a text: the raw material of the builtin judge.
+"""What three small models see in a text: the raw material of the builtin judge.
 
-A language model gives each token's surprise and hidden states, and a sentence encoder the likeness of text
-and prompt. A prompt passes through each model once, however many texts follow it.
+A language model gives each token's surprise and hidden states, the proofreader its state in context, and a
+sentence encoder the likeness of text and prompt. The language model reads a prompt once for all its texts.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from interv.judges.builtin import ENCODER, LANGUAGE_MODEL, REVISIONS
+from interv.judges.builtin import ENCODER, FRENCH_ENCODER, LANGUAGE_MODEL, REVISIONS
+from interv.judges.builtin.loops import RUINED, variety
+from interv.judges.builtin.proofreader import Proofreader
+from interv.judges.languages import language
 from interv.judges.pairs import encode, spaced
 from interv.models.kernels import accelerate
 
@@ -37,13 +41,19 @@ class Reading:
     entropy: np.ndarray  # [token], of the prediction that the token met
     surprise_alone: np.ndarray  # [opening token], with no prompt
     likeness: float  # cosine of the prompt's and the text's embeddings
+    french: bool  # the prompt or the text is, so the likeness is FRENCH_ENCODER's
+    context: np.ndarray  # the proofreader's states for its own tokens; empty for a loop
 
 
 class Reader:
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
         self.tokenizer, self.model = self._load(AutoModelForCausalLM, LANGUAGE_MODEL)
-        self.encoder_tokenizer, self.encoder = self._load(AutoModel, ENCODER)
+        self.encoder, self.proofreader = self._load(AutoModel, ENCODER), Proofreader(device)
+
+    @cached_property
+    def french_encoder(self) -> tuple[Any, Any]:
+        return self._load(AutoModel, FRENCH_ENCODER)
 
     def _load(self, kind: Any, name: str) -> tuple[Any, Any]:
         model = kind.from_pretrained(name, revision=REVISIONS[name], dtype=torch.float32).to(self.device)
@@ -61,14 +71,22 @@ class Reader:
         openings = [((), ids[:OPENING]) for _, ids in windows]
         seen = self._follow(sorted(set(openings) - set(windows))) | self._follow(windows)
         words = [(self.tokenizer.decode(before), self.tokenizer.decode(ids)) for before, ids in windows]
-        embedded = self._embed([part for pair in words if pair[0] for part in pair])
+        whole = [""] * len(pairs)
+        for owner, (_, text) in zip(owners, words, strict=True):
+            whole[owner] += text
+        varied = [variety(text) >= RUINED for text in whole]
+        wanted = list(dict.fromkeys(pair for owner, pair in zip(owners, words, strict=True) if varied[owner]))
+        context = {
+            pair: states for pair, (states, _) in zip(wanted, self.proofreader.read(wanted), strict=True)
+        }
+        french = {pair for pair in wanted if pair[0] and "French" in map(language, pair)}
+        likeness = self._likeness(self.encoder, [pair for pair in wanted if pair[0] and pair not in french])
+        if french:
+            likeness |= self._likeness(self.french_encoder, list(french))
         readings: list[list[Reading]] = [[] for _ in pairs]
-        for owner, window, opening, (prompt, text) in zip(owners, windows, openings, words, strict=True):
-            likeness = float(embedded[prompt] @ embedded[text]) if prompt else 0.0
-            states, surprise, entropy = seen[window]
-            readings[owner].append(
-                Reading(prompt, text, states, surprise, entropy, seen[opening][1], likeness)
-            )
+        for owner, window, opening, pair in zip(owners, windows, openings, words, strict=True):
+            compared = likeness.get(pair, 0.0), pair in french, context.get(pair, np.empty(0))
+            readings[owner].append(Reading(*pair, *seen[window], seen[opening][1], *compared))
         return readings
 
     def _windows(self, prompt: str, text: str) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
@@ -111,16 +129,19 @@ class Reader:
             seen.update(zip(batch, zip(*parts, strict=True), strict=True))
         return seen
 
-    def _embed(self, texts: list[str]) -> dict[str, torch.Tensor]:
-        texts = sorted(set(texts), key=lambda text: (len(text), text))
+    def _likeness(
+        self, encoder: tuple[Any, Any], pairs: list[tuple[str, str]]
+    ) -> dict[tuple[str, str], float]:
+        tokenizer, model = encoder
+        texts = sorted({part for pair in pairs for part in pair}, key=lambda text: (len(text), text))
         embedded: dict[str, torch.Tensor] = {}
         for start in range(0, len(texts), 32):
             batch = texts[start : start + 32]
-            inputs = self.encoder_tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
-            hidden = self.encoder(**inputs.to(self.device)).last_hidden_state
+            inputs = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+            hidden = model(**inputs.to(self.device)).last_hidden_state
             pooled = F.normalize((hidden * inputs["attention_mask"][..., None]).sum(1))
             embedded.update(zip(batch, pooled, strict=True))
-        return embedded
+        return {pair: float(embedded[pair[0]] @ embedded[pair[1]]) for pair in pairs}
 
     def _pad(self, rows: list[tuple[int, ...]]) -> tuple[torch.Tensor, torch.Tensor]:
         ids = pad_sequence([torch.tensor(row) for row in rows], True, -1).to(self.device)

@@ -1,0 +1,54 @@
+"""Each token as an encoder sees it, with the words on both sides: where a wedged or wrong word shows.
+
+DeBERTa-v3 was pretrained to spot replaced tokens, and its middle layers still do. A small fitted network
+turns their states into the chance that a token is a fault.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from interv.judges.builtin import PROOFREADER, REVISIONS
+from interv.judges.pairs import Pair
+from interv.models.kernels import accelerate
+
+DEPTHS = (4, 8)  # of 12; the later layers were tuned for another task, and aren't run
+CONTEXT_WORDS = 6  # of the prompt, to see how the text joins it
+BATCH_CHARACTERS = 8000
+
+
+class Proofreader:
+    def __init__(self, device: str = "cpu", dtype: torch.dtype = torch.float32) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(PROOFREADER, revision=REVISIONS[PROOFREADER])
+        self.model = AutoModel.from_pretrained(PROOFREADER, revision=REVISIONS[PROOFREADER], dtype=dtype)
+        self.model.encoder.layer = self.model.encoder.layer[: max(DEPTHS)]
+        accelerate(self.model.to(device))
+
+    @torch.inference_mode()
+    def read(self, pairs: Sequence[Pair]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each text, its tokens' states [token, depth × width], and where each ends in the text."""
+        contexts = [" ".join(prompt.split()[-CONTEXT_WORDS:])[-80:] for prompt, _ in pairs]
+        shown = [context + text for context, (_, text) in zip(contexts, pairs, strict=True)]
+        order, found = sorted(range(len(pairs)), key=lambda index: -len(shown[index])), {}
+        while order:
+            size = max(BATCH_CHARACTERS // len(shown[order[0]]), 1)
+            batch, order = order[:size], order[size:]
+            inputs = self.tokenizer(
+                [shown[index] for index in batch],
+                padding=True,
+                return_offsets_mapping=True,
+                return_tensors="pt",
+                split_special_tokens=True,
+            )
+            ends = inputs.pop("offset_mapping")[..., 1].numpy()
+            hidden = self.model(**inputs.to(self.model.device), output_hidden_states=True).hidden_states
+            states = torch.cat([hidden[depth] for depth in DEPTHS], -1).float().cpu().numpy()
+            for row, index in enumerate(batch):
+                own = ends[row] > len(contexts[index])
+                own[0] = not own.any()  # the start marker stands for a text with no tokens
+                found[index] = states[row, own], ends[row, own] - len(contexts[index])
+        return [found[index] for index in range(len(pairs))]
