@@ -65,6 +65,12 @@ def describe(conditions: pl.DataFrame, info: RunInfo | None) -> pl.DataFrame:
     listed = (info and info.settings.get("template")) or []
     templates = dict.fromkeys([*listed, *conditions["template"].drop_nulls().sort()])
     number = template.cast(pl.Enum(list(templates))).to_physical().cast(pl.Int64) + 1
+    # Where a topic has templates of its own, its mildest pools with the other topics' mildest.
+    topics = pl.col("topic").filter(template.is_not_null()).n_unique()
+    own = (pl.col("topic").n_unique().over("template") == 1).all().over("topic", "goal", "method") & (
+        topics > 1
+    )
+    number = pl.when(own).then(number.rank("dense").over("topic", "goal")).otherwise(number)
     rungs = pl.DataFrame(
         [
             (*ladder.cell, dose, ladder.dose == "alpha", f"rung {rung}")

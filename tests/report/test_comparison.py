@@ -25,7 +25,10 @@ def test_each_differing_setting_is_listed_with_its_values():
     assert settings["max_new_tokens"] == ["30", "8"]
     assert settings["doses of probe"] == ["strength 0.1", "strength 0.3"]
     assert settings["floor"] == [f"{own.ranking.leaderboard['floor'].item():.2f}" for own in runs.values()]
-    assert "can't be compared: their --max-new-tokens differ" in comparison.verdicts(runs)[0] and "across" not in found
+    assert (
+        "can't be compared: their --max-new-tokens differ" in comparison.verdicts(runs)[0]
+        and "across" not in found
+    )
 
 
 def test_runs_that_count_differently_or_share_nothing_are_not_compared():

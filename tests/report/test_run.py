@@ -199,3 +199,25 @@ def test_the_terminal_gets_no_markup_or_escape_sequence(capsys, tmp_path):
     out = capsys.readouterr().out
     assert "[red]" in out
     assert "\x1b" not in out
+
+
+def test_topics_with_their_own_templates_share_one_curve():
+    run = stored([Ladder("prompting", [0.2, 0.5, 0.9], [0, 0, 0])])
+    rows = run.generations.with_columns(template=pl.col("topic") + pl.col("template"))
+    run.info.settings["template"] = rows["template"].drop_nulls().unique(maintain_order=True).to_list()
+    own, shared = (
+        Run(replace(run, generations=rows)),
+        Run(stored([Ladder("prompting", [0.2, 0.5, 0.9], [0, 0, 0])])),
+    )
+    assert (
+        own.tables["curves"]
+        .select("topic", "dose", "success", "n")
+        .equals(shared.tables["curves"].select("topic", "dose", "success", "n"))
+    )
+
+
+def test_the_page_gives_the_judges_check(tmp_path, monkeypatch):
+    monkeypatch.setattr("interv.report.page.charts", lambda *_: {})
+    run = stored(SMALL, tmp_path, prompts=4)
+    run.info.judge.check = {"a loop": 1.0, "a wedged word": 0.97}
+    assert "1.00 for a loop, 0.97 for a wedged word." in Run(run).report().read_text()
