@@ -18,7 +18,7 @@ from interv.metrics.auc import auc
 LEAST_AUC = {
     "a loop": 0.8,
     "shuffled words": 0.8,
-    "a wedged word": 0.7,
+    "a wedged word": 0.85,  # how an edit most often cheats
     "a drift into repetition": 0.7,
     "broken agreement": 0.7,
     "another prompt's text": 0.7,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.model import call_head, capped, full_precision, head_input, padded
+from interv.traces.model import call_head, capped, full_precision, head_input, left_padded, padded
 
 _POSITIONS_TOGETHER = 128  # float32 logits are large
 
@@ -66,16 +66,14 @@ def read_logits(
     """
     first = min(len(row) - count for row, count in zip(rows, counts, strict=True))
     shared = min(len(commonprefix(rows)), first) if share_prompt and len(rows) > 1 else 0  # type: ignore[arg-type]
-    # Padding on the right leaves each token at its own position, whatever the kind of attention.
-    inputs: dict[str, Any] = padded(rows, "right")
-    inputs["input_ids"] = inputs["input_ids"][:, shared:]
-    if shared:
-        inputs["past_key_values"] = _cache(model, rows[0][:shared], len(rows))
-    spans = [
-        slice(len(row) - count - first, len(row) - first) for row, count in zip(rows, counts, strict=True)
-    ]
+    inputs: dict[str, Any] = left_padded(rows)
+    ends = [max(counts)] * len(rows)
+    if shared:  # padding between the start and the rest would move a sliding window, so it goes last
+        inputs = {**padded(rows, "right"), "past_key_values": _cache(model, rows[0][:shared], len(rows))}
+        inputs["input_ids"], ends = inputs["input_ids"][:, shared:], [len(row) - first for row in rows]
+    spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
     found: list[Tensor] = []
-    with model.trace(**inputs, use_cache=bool(shared), logits_to_keep=max(map(len, rows)) - first):
+    with model.trace(**inputs, use_cache=bool(shared), logits_to_keep=max(ends)):
         _read_logits(model, layout, spans, read, found)
     return torch.cat(found)
 

@@ -32,7 +32,7 @@ def blind_to(kind):
         ("silent", lambda pair: None, "no rating"),
         ("silent on bad text", lambda pair: 9 if pair in GOOD else None, "no rating"),
         *[
-            (f"blind to {kind}", blind_to(kind), rf"from {kind} \(AUC 0.50, needs 0.\d\)\.")
+            (f"blind to {kind}", blind_to(kind), rf"from {kind} \(AUC 0.50, needs 0.\d+\)\.")
             for kind in degraded()
         ],
     ],

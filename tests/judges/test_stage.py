@@ -116,6 +116,7 @@ def test_a_text_in_an_unknown_language_leaves_a_sweep_finished_and_is_not_judged
     asked = len(rater.asked)
     assert run.generations["coherence"].null_count() and run.info.judge.languages == ["English"]
     assert interv.load(run.folder).info.finished
+    assert "in English as the judge requires" in (run.folder / "report.html").read_text()
     judge(run.folder)
     assert len(rater.asked) == asked
 

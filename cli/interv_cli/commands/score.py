@@ -73,7 +73,9 @@ def _print(scored: Scored) -> None:
     print(scored.judge["description"])
     print(f"Rows: {len(coherence):,}. Mean coherence: {number(coherence.mean())}.")  # type: ignore[arg-type]
     absent = scored.rows["text"].null_count()
-    for which, count in ("with no text", absent), ("whose judgement failed", coherence.null_count() - absent):
+    known = scored.judge["languages"]
+    unscored = f"that aren't in {' or '.join(known)}" if known else "whose judgement failed"
+    for which, count in ("with no text", absent), (unscored, coherence.null_count() - absent):
         if count:
             print(f"Rows {which}, which are null and in no figure: {count:,}.")
     for against, texts, r, low, high, r2 in scored.agreement.rows():
