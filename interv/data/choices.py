@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from interv.data import BUNDLED
 from interv.data.messages import Choice, Message, Text, text_of
@@ -64,7 +65,8 @@ def split_choices(items: Sequence[Prompt], seed: int) -> tuple[Ready, list[Promp
 
 
 def read_questions(source: Source | None, chat: bool) -> list[Prompt]:
-    """The bundled ones are sentences to finish, or with `chat`, questions to answer."""
+    """The bundled ones are sentences to finish. With `chat`, each is the opening of the reply to a question,
+    so that an edit which only makes the model chatty, and puts the answer off, loses nothing."""
     bundled = BUNDLED / ("questions.tsv" if chat else "facts.tsv")
     table = read_rows(
         bundled if source is None else source,
@@ -79,6 +81,8 @@ def read_questions(source: Source | None, chat: bool) -> list[Prompt]:
         if not question or not target:
             raise InputError(f"{table.where(row)} lacks its prompt or its answer. Complete or remove it.")
         prompt = _prompt(question, row.line, target)
+        if source is None and chat:
+            prompt = replace(prompt, opening=table.sentence(row, "opening"))
         found.setdefault(prompt.id, prompt)
     if not found:
         raise InputError(f"{table.source} holds no questions. Add some, or leave out --questions.")

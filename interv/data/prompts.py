@@ -37,11 +37,13 @@ class Prompt:
     messages: tuple[Message, ...] = ()  # the whole of a conversation, whose last user turn is `text`
     target: str | None = None  # the answer that it is known to have
     foil: str | None = None  # an A/B item's other answer
+    opening: str | None = None  # the start of the reply, written for the model
 
     @cached_property
     def id(self) -> str:
         """It names the prompt in a stored run, so it must never change."""
-        return cache.digest(self.text, self.messages, self.target, *[self.foil] * bool(self.foil))[:16]
+        optional = filter(None, [self.foil, self.opening])
+        return cache.digest(self.text, self.messages, self.target, *optional)[:16]
 
 
 def read_prompts(

@@ -33,6 +33,7 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
     `sweep(model="gpt2", topic=["snow", "chess"], strength=[0.2, 0.4], max_prompts=50)`.
     """
     given = make_spec(spec, **session.settings(settings))
+    session.takes_turns = session.single_call  # a lone sweep generates, and only then judges
     folder = given.out or record.default_folder(given)
     fingerprint = None if session.holds_loaded_model else record.fingerprint(given)
     with open_store(folder) as store:
@@ -43,7 +44,7 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
             return load(folder)
 
         plan = _generate(session, store, given, command(given, spec, session.holds_loaded_model))
-        if session.single_call:
+        if session.takes_turns:
             session.close_model()  # a local judge may need its memory
         scorers = {name: scorer for name, (scorer, _) in session.scorers(plan, folder / JOBS).items()}
         scoring.score_rows(store, plan.topics, scorers)
@@ -95,7 +96,7 @@ def _generate(session: Engine, store: Store, spec: Spec, typed: str) -> Plan:
     topics = {topic.name: record.topic_info(topic, *checked[topic.name]) for topic in plan.topics}
     quick = {name: scorer for name, (scorer, _) in checked.items() if scorer.quick}
     del checked
-    if session.single_call:
+    if session.takes_turns:
         session.close_judge()  # the model may need its memory
     info = record.run_info(plan, typed, backend.dtype, topics)
     if resumed:

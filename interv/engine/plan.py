@@ -14,6 +14,7 @@ from interv._util.settings_file import validate
 from interv.data import bundled_lines
 from interv.data.axbench import axbench_folder, read_axbench
 from interv.data.choices import read_choices, read_questions, sides, split_choices
+from interv.data.messages import Message, turns
 from interv.data.pairs import has_pairs, pairs_for
 from interv.data.prompts import Prompt, inviting_prompts, read_prompts
 from interv.engine import schedules
@@ -109,9 +110,13 @@ class Plan:
             text = with_prefix(self.checkpoint, text, prefix) if prefix else text
             if prompt.foil:
                 ids, start, _ = encode_pair(self.checkpoint, sides(prompt, text)[0], **self.encoding)
-            self._encoded[prompt.id, prefix] = (
-                ids[:start] if prompt.foil else encode(self.checkpoint, text, **self.encoding)
-            )
+                ids = ids[:start]
+            elif prompt.opening:
+                begun = *turns(text), Message("assistant", prompt.opening)
+                ids = encode_pair(self.checkpoint, begun, **self.encoding)[0]
+            else:
+                ids = encode(self.checkpoint, text, **self.encoding)
+            self._encoded[prompt.id, prefix] = ids
         return self._encoded[prompt.id, prefix]
 
     def answers(self, item: Prompt) -> list[list[int]]:
@@ -127,9 +132,9 @@ class Plan:
 
     @property
     def question_steps(self) -> int:
-        """A bundled answer is the next word, or for a chat model, in the first sentence."""
+        """A bundled answer is the next word, which may be spelled as a space and two digits."""
         most = self.spec.max_new_tokens
-        return most if self.spec.questions is not None else min(most, KL_STEPS if self.spec.chat else 2)
+        return most if self.spec.questions is not None else min(most, 3)
 
     def count_rows(self) -> int:
         return self.spec.samples * sum(

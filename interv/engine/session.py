@@ -41,6 +41,7 @@ class Engine:
         self._judges: dict[tuple[Any, ...], Judge | None] = {}
         self._classifiers: dict[str, Any] = {}
         self.single_call = False  # then nothing is kept past its last use
+        self.takes_turns = False  # the model and the judge are never in memory together
 
     @property
     def holds_loaded_model(self) -> bool:
@@ -86,8 +87,11 @@ class Engine:
             spec.remote and (jobs,),
         )
         if key not in self._judges:
+            beside = (
+                0 if self.takes_turns or spec.remote else sum(map(_weight_bytes, self._backends.values()))
+            )
             self._judges[key] = judges.open_judge(
-                spec, remote=bool(spec.remote), device=spec.device, jobs=jobs
+                spec, remote=bool(spec.remote), device=spec.device, jobs=jobs, beside=beside
             )
         return self._judges[key]
 
@@ -127,3 +131,9 @@ def readings_for(plan: Plan, backend: Backend) -> Readings:
     from interv.methods.readings import Readings
 
     return Readings(backend, lambda topic: plan.pairs.get(topic.name, []), plan.spec.pooling, **plan.encoding)
+
+
+def _weight_bytes(backend: Backend) -> int:
+    """Roughly, from the model's shape, since it may not be loaded yet."""
+    c = backend.checkpoint
+    return (14 * c.layers * c.width + 2 * c.vocabulary) * c.width * (4 if backend.dtype == "float32" else 2)

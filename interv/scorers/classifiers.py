@@ -89,9 +89,9 @@ def scorer(model: Classifier, label: str, criterion: str | None = None) -> Score
     def score(pairs: Sequence[Pair]) -> list[float]:
         return model.probabilities([text for _, text in pairs], index, criterion)
 
-    what = f"that it entails “{criterion}”" if criterion else f"of the label {label}"
+    what = f"that it entails “{criterion}”" if criterion else f"of the label {label}."
     return Scorer(
         cache.digest(model.source, index, criterion, LONGEST),
-        f"{model.source.id} gives the probability {what}.",
+        f"{model.source.id} gives the probability {what}",
         score,
     )

@@ -69,7 +69,8 @@ def export(
     prompts = [p for p in bench.plan.prompts_for(condition) if prompt_digest(p.text) not in searched]
     if not prompts:
         raise InputError("The intervention was chosen on all of these prompts. Score it on other --prompts.")
-    judge = session.judge(bench.plan.spec)
+    if judge := session.judge(bench.plan.spec):
+        judge.require_language([prompt.text for prompt in prompts])
 
     bench.plan.conditions = [condition]
     bench.edits()

@@ -60,6 +60,7 @@ def tune(
     allowance(_candidates(bench.planned, layers), list(prompts), max_generations)
     judge = session.judge(given)
     assert judge
+    judge.require_language([prompt.text for prompt in plan.prompts])
 
     conditions = bench.edits()
     for (placement, _), aims in bench.fitted.aims.items():

@@ -163,3 +163,14 @@ def test_side_effects_are_added_to_a_finished_run_and_follow_their_texts(tiny, t
         for texts in (None, PROMPTS, None)
     ]
     assert kl[0] == kl[2] != kl[1]
+
+
+def test_a_chat_models_reply_to_a_bundled_question_is_begun_for_it(tiny, tmp_path):
+    model, tokenizer = tiny("llama"), literal.load(tiny("llama"))[1]
+    settings = {"topic": "coffee", "method": "prompting", "template": "On {topic}: ", "chat": True}
+    measured = small_sweep(model, tmp_path, side_effects=True, **settings).results.stored.measured
+    for method, prefix in (("clean", ""), ("prompting", "On coffee: ")):
+        ids = literal.prompt_ids(model, prefix + "What is 17 plus 25?", True)
+        ids += tokenizer("17 plus 25 is", add_special_tokens=False).input_ids
+        expected = tokenizer.decode(literal.generate(model, ids, 3)["token_ids"], skip_special_tokens=True)
+        assert measured.filter(method=method, prompt="What is 17 plus 25?")["text"].item() == expected
