@@ -41,7 +41,10 @@ class Rater(Scorer, Protocol):
     description: str
     rubric: Any
     follows_instructions: bool  # so that it can be asked about a criterion too
-    languages: list[str] | None  # as in JudgeInfo
+
+    @property
+    def languages(self) -> list[str] | None:
+        """As in JudgeInfo."""
 
 
 class Judge:
