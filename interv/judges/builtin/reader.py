@@ -86,7 +86,8 @@ class Reader:
         readings: list[list[Reading]] = [[] for _ in pairs]
         for owner, window, opening, pair in zip(owners, windows, openings, words, strict=True):
             compared = likeness.get(pair, 0.0), pair in french, context.get(pair, np.empty(0))
-            readings[owner].append(Reading(*pair, *seen[window], seen[opening][1], *compared))
+            states, surprise, entropy = seen[window]
+            readings[owner].append(Reading(*pair, states, surprise, entropy, seen[opening][1], *compared))
         return readings
 
     def _windows(self, prompt: str, text: str) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
