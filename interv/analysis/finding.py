@@ -21,10 +21,8 @@ def finding(results: "Results") -> list[str]:
     for entries in ranking.best_layers.partition_by(BOARD):
         rows = entries.to_dicts()
         found = [*_ranked(ranking, rows, _opening(results, rows[0], not sentences)), *_paper(rows)]
+        found[0] += _unedited(results, rows[0], "coherent_success")
         sentences += [" ".join(found)] if sentences else found
-        if rows[0]["goal"] == "promote" and rows[0]["about"] != "topic":
-            clean = ranking.clean.filter(goal="promote")["coherent_success"].item()
-            sentences.append(f"With no edit, {percent(clean)} of {results.words.unit}s count.")
     if not sentences:
         for points in results.curves, results.suppression.rename({"removed": "success"}):
             pooled = points.filter(pl.col("topic").is_null()).sort(pl.col("schedule") != PAPER)
@@ -121,7 +119,14 @@ def _unranked(results: "Results", points: pl.DataFrame, first: bool) -> str:
     return (
         f"{_opening(results, top, first)}, {say.name(top['series'], top['site'])} {verb} in up "
         f"to {percent(top['success'])} of {results.words.unit}s (95% interval {interval(top)}){where}."
-    )
+    ) + _unedited(results, top, "success")
+
+
+def _unedited(results: "Results", row: Row, share: str) -> str:
+    """A model seldom names a topic unasked, but it may well show a behaviour, or guess an answer."""
+    if row["goal"] == "suppress" or results.words is WORDS["topic"]:
+        return ""
+    return f" With no edit, it is {percent(results.ranking.clean.filter(goal='promote')[share].item())}."
 
 
 def _steerability(results: "Results") -> list[str]:

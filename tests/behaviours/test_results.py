@@ -70,6 +70,8 @@ def test_without_side_effects_there_are_curves_and_no_leaderboard(tiny, tmp_path
     run = small_sweep(tiny(), tmp_path, choices=ITEMS, prompts=None, method="steering")
     assert run.leaderboard.is_empty() and "needs each dose's KL" in run.finding
     assert run.tables["steerability"]["items"][0] == 4
+    clean = run.generations.filter(method="clean")["success"].mean()
+    assert run.results.finding[0].endswith(f"With no edit, it is {clean:.0%}.")
 
 
 def test_the_terminal_speaks_of_items(run, capsys):
