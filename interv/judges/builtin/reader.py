@@ -85,9 +85,19 @@ class Reader:
             likeness |= self._likeness(self.french_encoder, list(french))
         readings: list[list[Reading]] = [[] for _ in pairs]
         for owner, window, opening, pair in zip(owners, windows, openings, words, strict=True):
-            compared = likeness.get(pair, 0.0), pair in french, context.get(pair, np.empty(0))
             states, surprise, entropy = seen[window]
-            readings[owner].append(Reading(*pair, states, surprise, entropy, seen[opening][1], *compared))
+            reading = Reading(
+                prompt=pair[0],
+                text=pair[1],
+                states=states,
+                surprise=surprise,
+                entropy=entropy,
+                surprise_alone=seen[opening][1],
+                likeness=likeness.get(pair, 0.0),
+                french=pair in french,
+                context=context.get(pair, np.empty(0)),
+            )
+            readings[owner].append(reading)
         return readings
 
     def _windows(self, prompt: str, text: str) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
