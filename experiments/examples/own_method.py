@@ -7,25 +7,22 @@ from torch import Tensor
 
 from interv import Fit, Method, Site, Topic
 
-Tensors = dict[str, Tensor]
-
 
 def fit(site: Site, topic: Topic) -> Fit:
-    positive, negative = site.pooled(topic)
-    v = (positive - negative).mean(0)
+    v = Tensor.sub(*site.pooled(topic)).mean(0)  # positives less negatives
     return Fit({"v": v / v.norm()})
 
 
-def encode(x: Tensor, p: Tensors) -> Tensors:
+def encode(x: Tensor, p: dict[str, Tensor]) -> dict[str, Tensor]:
     feature = (x * p["v"]).sum(1, keepdim=True)
     return {"feature": feature, "rest": x - feature * p["v"]}
 
 
-def edit(z: Tensors, alpha: Tensor, p: Tensors) -> Tensors:
+def edit(z: dict[str, Tensor], alpha: Tensor, p: dict[str, Tensor]) -> dict[str, Tensor]:
     return {**z, "feature": alpha}
 
 
-def decode(z: Tensors, p: Tensors) -> Tensor:
+def decode(z: dict[str, Tensor], p: dict[str, Tensor]) -> Tensor:
     return z["rest"] + z["feature"] * p["v"]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -65,7 +64,8 @@ def read_logits(
     With `share_prompt`, the tokens that all rows start with, such as a rubric, pass through the model once.
     """
     first = min(len(row) - count for row, count in zip(rows, counts, strict=True))
-    shared = min(len(commonprefix(rows)), first) if share_prompt and len(rows) > 1 else 0  # type: ignore[arg-type]
+    differing = (place for place in range(first) if len({row[place] for row in rows}) > 1)
+    shared = next(differing, first) if share_prompt and len(rows) > 1 else 0
     inputs: dict[str, Any] = left_padded(rows)
     ends = [max(counts)] * len(rows)
     if shared:  # padding between the start and the rest would move a sliding window, so it goes last
