@@ -1,6 +1,5 @@
 """Running traces in this process, in batches that fit its memory."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import psutil
 import torch
 from nnsight.intervention.interleaver import OutOfOrderError
 
-from interv._util import progress
+from interv._util import memory, progress
 from interv.backends.base import Call, perform
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
@@ -95,7 +94,7 @@ class LocalBackend:
     def close(self) -> None:
         vars(self).pop("model", None)
         self._kept.clear()
-        gc.collect()
+        memory.release()
         torch.cuda.empty_cache()
 
     def _prove(self, model: Any, options: dict[str, Any]) -> None:
@@ -126,7 +125,7 @@ class LocalBackend:
         return False, None
 
     def _halve(self, call: Call) -> list[Call]:
-        gc.collect()
+        memory.release()
         torch.cuda.empty_cache()
         parts = call.split() if call.split else []
         if not parts:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from interv import backends, judges
-from interv._util import plugins
+from interv._util import memory, plugins
 from interv.backends.ndif import settled
 from interv.errors import InputError
 from interv.spec.judge import JudgeSettings
@@ -118,7 +117,7 @@ class Engine:
         self._classifiers.clear()
         self._judges.clear()
         if opened:
-            gc.collect()
+            memory.release()
 
     def close(self) -> None:
         """Free the model and the judge. A model that you loaded yourself stays as it is."""
