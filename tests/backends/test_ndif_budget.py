@@ -18,6 +18,7 @@ from interv.artifacts import published
 from interv.backends.ndif import limits
 from interv.backends.ndif.backend import NdifBackend
 from interv.engine import batches, pilot  # noqa: F401
+from interv.judges.check import LEAST_AUC
 from interv.methods.pseudoinverse import SMALL_BYTES
 from tests.artifacts.hub import put_instruct_sae
 from tests.backends.ndif_mock import deployed
@@ -163,7 +164,11 @@ def test_the_default_sweep_with_the_papers_judge_takes_seven_jobs(
 ):
     pretend(llama[shape])
     monkeypatch.setattr("interv.judges.choosing.PAPERS_JUDGE", llama[shape])
-    for name, value in {"LEAST_AUC": 0, "LEAST_GAP": -10, "MOST_FAILED": 0.9}.items():
+    for name, value in {
+        "LEAST_AUC": dict.fromkeys(LEAST_AUC, 0),
+        "LEAST_GAP": -10,
+        "MOST_FAILED": 0.9,
+    }.items():
         monkeypatch.setattr(f"interv.judges.check.{name}", value)
     run = interv.sweep(remote=llama[shape], out=tmp_path / "run")
     print(f"{shape}: {len(run.generations):,} rows, MB:", [round(len(p) / 1e6, 2) for p in ndif.payloads])
