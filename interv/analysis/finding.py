@@ -66,7 +66,16 @@ def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
     verb = f"{words.method_does[top['goal'] == 'suppress']} and stays {words.sound}"
     if not any(row["success"] for row in rows):
         return [f"{opening}, no method {verb}: none of the {words.unit}s counts."]
-    if len(close) > 1:
+    clean = ranking.clean.filter(goal=top["goal"])["coherent_success"].item()
+    if top["goal"] == "promote" and top["about"] != "topic" and clean and top["low"] <= clean:
+        name = say.name(top["series"], top["site"])
+        result = (
+            f"{opening}, no method clearly does better than no edit: the best, {name}, {verb} in "
+            f"{percent(top['success'])} of {say.count(top['texts'], words.unit)} "
+            f"(95% interval {interval(top)})."
+        )
+        whose = "That"
+    elif len(close) > 1:
         shares = listed(_share(row, most) for row in sorted(close, key=lambda row: row["rank"]))
         do = words.texts_do[top["goal"] == "suppress"]
         texts = f"the share of {words.unit}s that {do} and stay {words.sound}"

@@ -58,6 +58,13 @@ def test_a_push_toward_one_letter_is_named_and_a_behaviour_isnt(run):
     assert "whether or not" not in " ".join(steered.finding)
 
 
+def test_an_edit_that_changes_no_answer_isnt_said_to_lead(run):
+    idle = with_differences(run, pl.col("target").str.contains("A").cast(float) - 0.5)
+    assert "no method clearly does better than no edit" in idle.finding[0]
+    working = with_differences(run, pl.col("strength").fill_null(0) - 1)
+    assert "steering at layer 1 leads" in working.finding[0]
+
+
 def test_only_doses_within_the_kl_budget_count(run):
     kl = dict(run.summary.filter(method="steering").select("strength", "kl").rows())
     assert kl[0.1] < kl[2]
