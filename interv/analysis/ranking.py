@@ -177,11 +177,6 @@ class Ranking:
         return self.compare([(a, b) for a, b in pairs if a[2] == b[2] or a in best or b in best])
 
     @cached_property
-    def between_methods(self) -> pl.DataFrame:
-        """Every pair of methods (prompting among them), each at its best layer."""
-        return self.compare(combinations(self._best("method", "baseline"), 2))
-
-    @cached_property
     def controls(self) -> pl.DataFrame:
         """Each method at its best layer, minus each control at its own."""
         return self.compare(product(self._best("method"), self._best("control")))
