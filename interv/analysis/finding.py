@@ -20,8 +20,9 @@ def finding(results: "Results") -> list[str]:
     ranking = results.ranking
     for entries in ranking.best_layers.partition_by(BOARD):
         rows = entries.to_dicts()
-        found = [*_ranked(ranking, rows, _opening(results, rows[0], not sentences)), *_paper(rows)]
-        found[0] += _unedited(results, rows[0], "coherent_success")
+        clean = _clean_share(results, rows[0], "coherent_success")
+        found = [*_ranked(ranking, rows, _opening(results, rows[0], not sentences), clean), *_paper(rows)]
+        found[0] += _unedited(clean)
         sentences += [" ".join(found)] if sentences else found
     if not sentences:
         for points in results.curves, results.suppression.rename({"removed": "success"}):
@@ -60,21 +61,19 @@ def contenders(ranking: Ranking, rows: list[Row]) -> tuple[list[Row], list[Row]]
     return [top, *(row for row in others if row["series"] not in beaten)], pairs
 
 
-def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
+def _ranked(ranking: Ranking, rows: list[Row], opening: str, clean: float | None) -> list[str]:
     close, pairs = contenders(ranking, rows)
     top, words, most = close[0], WORDS[rows[0]["about"]], max(row["texts"] for row in rows)
     verb = f"{words.method_does[top['goal'] == 'suppress']} and stays {words.sound}"
     if not any(row["success"] for row in rows):
         return [f"{opening}, no method {verb}: none of the {words.unit}s counts."]
-    clean = ranking.clean.filter(goal=top["goal"])["coherent_success"].item()
-    if top["goal"] == "promote" and top["about"] != "topic" and clean and top["low"] <= clean:
-        name = say.name(top["series"], top["site"])
-        result = (
-            f"{opening}, no method clearly does better than no edit: the best, {name}, {verb} in "
-            f"{percent(top['success'])} of {say.count(top['texts'], words.unit)} "
-            f"(95% interval {interval(top)})."
-        )
-        whose = "That"
+    name = say.name(top["series"], top["site"])
+    rate = (
+        f"{percent(top['success'])} of {say.count(top['texts'], words.unit)} (95% interval {interval(top)})"
+    )
+    whose = "That"
+    if clean and top["low"] <= clean:
+        result = f"{opening}, no method clearly does better than no edit: the best, {name}, {verb} in {rate}."
     elif len(close) > 1:
         shares = listed(_share(row, most) for row in sorted(close, key=lambda row: row["rank"]))
         do = words.texts_do[top["goal"] == "suppress"]
@@ -82,12 +81,7 @@ def _ranked(ranking: Ranking, rows: list[Row], opening: str) -> list[str]:
         result = f"{opening}, no method clearly leads: {texts} is {shares}."
         whose = f"With a 95% interval of {interval(top)}, {say.name(_short(top), top['site'])}"
     else:
-        result = (
-            f"{opening}, {say.name(top['series'], top['site'])} {'leads: it ' * bool(pairs)}{verb} "
-            f"in {percent(top['success'])} of {say.count(top['texts'], words.unit)} "
-            f"(95% interval {interval(top)})."
-        )
-        whose = "That"
+        result = f"{opening}, {name} {'leads: it ' * bool(pairs)}{verb} in {rate}."
     parts = [
         f"{word} {listed((_other(pair, words) for pair in found), most=9)}"
         for word, found in say.by_verdict(pairs).items()
@@ -128,14 +122,18 @@ def _unranked(results: "Results", points: pl.DataFrame, first: bool) -> str:
     return (
         f"{_opening(results, top, first)}, {say.name(top['series'], top['site'])} {verb} in up "
         f"to {percent(top['success'])} of {results.words.unit}s (95% interval {interval(top)}){where}."
-    ) + _unedited(results, top, "success")
+    ) + _unedited(_clean_share(results, top, "success"))
 
 
-def _unedited(results: "Results", row: Row, share: str) -> str:
+def _clean_share(results: "Results", row: Row, share: str) -> float | None:
     """A model seldom names a topic unasked, but it may well show a behaviour, or guess an answer."""
     if row["goal"] == "suppress" or results.words is WORDS["topic"]:
-        return ""
-    return f" With no edit, it is {percent(results.ranking.clean.filter(goal='promote')[share].item())}."
+        return None
+    return results.ranking.clean.filter(goal="promote")[share].item()
+
+
+def _unedited(clean: float | None) -> str:
+    return "" if clean is None else f" With no edit, it is {percent(clean)}."
 
 
 def _steerability(results: "Results") -> list[str]:
