@@ -23,7 +23,7 @@ from interv.models.sources import one_line
 from interv.traces.proof import prove
 
 # Past these, products get no more efficient, and a crash costs more work.
-MOST_ROWS_ON_CPU = 128
+MOST_ROWS_ON_CPU = 256
 MOST_ROWS_ON_GPU = 1024
 _NO_MEMORY = (
     "Out of memory on {}, even with the smallest batch. Free some memory, or use --dtype bfloat16 or "
@@ -43,10 +43,7 @@ class LocalBackend:
             self.dtype = dtype or choose_dtype(checkpoint, self.device)
         else:
             self.device, self.dtype = placement(checkpoint.loaded, device, dtype)
-        self.generation_options = {
-            "share_prompt": True,
-            "new_cache": partial(reserved_cache, checkpoint.layers),
-        }
+        self.generation_options = {"new_cache": partial(reserved_cache, checkpoint.layers)}
         self._options_work = True
         self._batch_size = batch_size
         self._too_many_tokens = float("inf")
@@ -112,6 +109,7 @@ class LocalBackend:
 
     def _attempt(self, call: Call) -> tuple[bool, Any]:
         model = self.model
+        memory.reuse()
         if not self._options_work:
             call = replace(
                 call, args={k: v for k, v in call.args.items() if k not in self.generation_options}

@@ -25,7 +25,8 @@ def row_calls(
     def call(batch: Sequence[Row]) -> Call:
         labels = [label for label, _ in batch]
         args = {"layout": checkpoint.layout, "rows": [ids for _, ids in batch], **arguments(labels)}
-        key = cache.digest(trace.__name__, checkpoint.id, checkpoint.revision, args)
+        asked = {name: value for name, value in args.items() if name not in backend.generation_options}
+        key = cache.digest(trace.__name__, checkpoint.id, checkpoint.revision, asked)
         return Call(trace, args, key, tokens=len(batch) * len(batch[0][1]), tag=labels)
 
     ordered, start = sorted(rows, key=lambda row: -len(row[1])), 0

@@ -59,10 +59,7 @@ class LlmRater(Traced):
             with suppress(TooLong):
                 if len(ids := self.tokens(pair)) < self.backend.checkpoint.context:
                     rows.append((pair, ids))
-        given = {
-            "answers": self.answers,
-            "share_prompt": self.backend.generation_options.get("share_prompt", False),
-        }
+        given = {"answers": self.answers, **self.backend.generation_options}
         return row_calls(self.backend, answer_probabilities, rows, lambda _: given, CALL_TOKENS)
 
     def read(self, pairs: Sequence[Pair], results: Results) -> Iterator[Scores]:

@@ -1,48 +1,79 @@
-"""Faster inference on x86 CPUs, with the same mathematics.
+"""Faster inference on a CPU, with the same mathematics.
 
 torch sends float32 products to MKL, which uses half the vector width on AMD processors and repacks
 the weights on every call. oneDNN, which torch also ships, does neither.
 """
 
 import platform
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+X86 = platform.machine().lower() in {"x86_64", "amd64"}
 # A packed copy doubles a weight's memory, so only small models get one.
 PACK_BELOW_BYTES = 2 * 2**30
+# Under these, a product takes no longer than reading its weights, or than looking for repeated rows.
+FEWEST_ROWS, FEWEST_WEIGHTS = 16, 2**16
+MOST_DISTINCT = 0.9  # past this share of the rows, copying them costs what it saves
 
 
-def accelerate(module: nn.Module) -> None:
-    """Swap in the faster kernels, where there are any. The module can no longer be trained."""
+def accelerate(module: nn.Module, private: bool = False) -> None:
+    """Swap in the faster kernels, where there are any. The module can no longer be trained.
+
+    Nothing else will read a `private` module's weights, so only their packed copies are kept.
+    """
     from transformers.activations import NewGELUActivation
     from transformers.pytorch_utils import Conv1D
 
     parameters = list(module.parameters())
-    if not all(_suits_onednn(parameter) for parameter in parameters):
+    if any(parameter.device.type != "cpu" for parameter in parameters):
         return
-    pack = sum(parameter.nbytes for parameter in parameters) < PACK_BELOW_BYTES
+    onednn = all(map(_suits_onednn, {parameter.dtype for parameter in parameters}))
+    pack = onednn and sum(parameter.nbytes for parameter in parameters) < PACK_BELOW_BYTES
+    del parameters
     for child in module.modules():
         if "forward" in vars(child):  # a quantiser, or the user, has replaced it
             continue
-        if type(child) is nn.Linear or (pack and isinstance(child, Conv1D)):
+        if type(child) is nn.Linear or isinstance(child, Conv1D):
+            product, large = child.forward, child.weight.numel() >= FEWEST_WEIGHTS
             weight = child.weight.detach() if type(child) is nn.Linear else child.weight.detach().T
             if pack:
                 weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
-            child.forward = partial(_linear, weight=weight, bias=child.bias)  # type: ignore[method-assign]
+                if private:
+                    child.weight = nn.Parameter(child.weight.new_empty(0), requires_grad=False)
+            if pack or (onednn and type(child) is nn.Linear):
+                product = partial(_linear, weight=weight, bias=child.bias)
+            child.forward = partial(once_for_each_row, product) if large else product  # type: ignore[method-assign]
         elif isinstance(child, NewGELUActivation):  # GPT-2 spells the same formula out in eight steps
             child.forward = partial(nn.functional.gelu, approximate="tanh")
 
 
-def _suits_onednn(parameter: Tensor) -> bool:
-    if parameter.device.type != "cpu" or platform.machine().lower() not in {"x86_64", "amd64"}:
+def once_for_each_row(product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`product(x)`, with each distinct row of x [..., d] multiplied once.
+
+    Texts that agree so far have the same activations up to the first edit, to the bit. So this finds a
+    shared prompt, a dose that has changed nothing yet, and a lens's z for both, knowing nothing of any.
+    """
+    if x.shape[:-1].numel() < FEWEST_ROWS or x.requires_grad:
+        return product(x)
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    bits = rows.view(getattr(torch, f"int{8 * x.itemsize}")).numpy()
+    marks = bits[:, :: bits.shape[1] // 32 | 1].sum(1)
+    _, first, place = np.unique(marks, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(first[place] != np.arange(len(rows)))
+    if len(first) > MOST_DISTINCT * len(rows) or not np.array_equal(bits[copies], bits[first[place[copies]]]):
+        return product(x)
+    distinct = product(rows.index_select(0, torch.from_numpy(first)))
+    return distinct.index_select(0, torch.from_numpy(place)).view(*x.shape[:-1], -1)
+
+
+def _suits_onednn(dtype: torch.dtype) -> bool:
+    if not X86 or not torch.backends.mkldnn.is_available():
         return False
-    if not torch.backends.mkldnn.is_available():
-        return False
-    if parameter.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return parameter.dtype == torch.float32
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else dtype == torch.float32
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -23,9 +23,9 @@ _FAULTS = {
 
 
 def proof_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
-    """For `traces.proof.prove`: a long row and a padded one, for three steps."""
+    """For `traces.proof.prove`: a row to end early, then a long one and a padded one, for three steps."""
     long, short = (encode(checkpoint, text) for text in _TEXTS)
-    rows, none = torch.arange(2), torch.zeros(0, dtype=torch.long)
+    rows, none = torch.tensor([1, 0, 1]), torch.zeros(0, dtype=torch.long)
     batch = Batch(
         prompts=[long[:8], short[:3]],
         prompt_of_row=rows,

@@ -18,6 +18,18 @@ if TYPE_CHECKING:
     from interv.traces.types import Batch, Edit, Params
 
 State = dict[str, Any]
+_BY_ROW = (
+    "rows",
+    "history",
+    "live",
+    "hit",
+    "paused",
+    "restart",
+    "length",
+    "probability",
+    "distance",
+    "direction",
+)
 
 
 def reaches_prompt(edits: list[Edit]) -> bool:
@@ -59,6 +71,7 @@ def begin(batch: Batch, state: State, device: torch.device) -> None:
         device=device,
         batch=placed(batch, device),
         watched=watched and {**watched, "sequences": right_aligned(watched["sequences"])},
+        rows=torch.arange(rows, device=device),  # of the batch, which are still in the state
         history=torch.zeros(rows, 0, dtype=torch.long, device=device),  # the generated tokens
         live=torch.ones(rows, dtype=torch.bool, device=device),
         hit=torch.zeros(rows, dtype=torch.bool, device=device),
@@ -70,6 +83,25 @@ def begin(batch: Batch, state: State, device: torch.device) -> None:
         direction=torch.zeros(rows, batch["width"], device=device),
         placed={},
     )
+
+
+def keep_rows(state: State, kept: Tensor) -> list[Edit]:
+    """Leave only these of its rows in the state, after a step. Returns their edits."""
+    place = torch.full_like(state["rows"], -1).index_put_(
+        (kept,), torch.arange(len(kept), device=kept.device)
+    )
+    state.update({name: state[name][kept] for name in _BY_ROW})
+    if state["watched"]:
+        state["watched"] = {**state["watched"], "sequences": state["watched"]["sequences"][kept]}
+    edits: list[Any] = []
+    for edit in state["placed"].values():
+        rows = place.to(edit["rows"].device)[edit["rows"]]
+        if (own := rows >= 0).any():
+            target = {name: value[own] for name, value in edit["target"].items()}
+            doses = {name: edit[name][own] for name in ("alpha", "keep_error")}
+            edits.append({**edit, **doses, "rows": rows[own], "target": target})
+    state["placed"] = dict(enumerate(edits))
+    return edits
 
 
 def observe(state: State, chosen: Tensor) -> None:

@@ -28,7 +28,7 @@ def log_probabilities(
 ) -> dict[str, Tensor]:
     """What `generate` gives, and `total`: each row's log-probability of its answer [rows, steps]."""
 
-    def read(log_p: Tensor, tokens: Tensor, step: int) -> Tensor:
+    def read(log_p: Tensor, tokens: Tensor, step: int, rows: Tensor) -> Tensor:
         return log_p.gather(1, tokens[:, None])[:, 0]
 
     return _forced(model, layout, batch, edits, answers, lengths, read, options)
@@ -47,9 +47,9 @@ def divergences(
     logits: list[Tensor] = []
     written = generate(model, layout, clean, [], logits=logits, **options)
 
-    def read(log_p: Tensor, tokens: Tensor, step: int) -> Tensor:
-        log_q = logits[min(step, len(logits) - 1)].to(log_p.device).log_softmax(1)
-        q, own = log_q.exp(), text_of_row.to(log_p.device)
+    def read(log_p: Tensor, tokens: Tensor, step: int, rows: Tensor) -> Tensor:
+        log_q = logits[step].to(log_p.device).log_softmax(1)
+        q, own = log_q.exp(), text_of_row.to(log_p.device)[rows]
         cross = (log_p.clamp(min=-1e30) @ q.T).gather(1, own[:, None])[:, 0]
         return torch.special.xlogy(q, q).sum(1)[own] - cross
 
@@ -66,14 +66,15 @@ def _forced(
     edits: list[Edit],
     tokens: Tensor,
     lengths: Tensor,
-    read: Callable[[Tensor, Tensor, int], Tensor],
+    read: Callable[[Tensor, Tensor, int, Tensor], Tensor],
     options: dict[str, Any],
 ) -> dict[str, Tensor]:
     values = []
 
-    def force(logits: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        taken, left = tokens[:, step].to(logits.device), lengths.to(logits.device) - step
-        values.append(torch.where(left > 0, read(logits.log_softmax(1), taken, step), 0.0))
+    def force(logits: Tensor, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+        taken, left = tokens[:, step].to(rows.device)[rows], lengths.to(rows.device)[rows] - step
+        found = torch.where(left > 0, read(logits.log_softmax(1), taken, step, rows), 0.0)
+        values.append(found.new_zeros(len(tokens)).index_put_((rows,), found))
         return taken, left > 1
 
     # With no stop tokens, a forced token is never taken for the end.

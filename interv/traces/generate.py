@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from interv.traces.edit import begin, edit_layers, edit_logits, observe, reaches_prompt
+from interv.traces.edit import begin, edit_layers, edit_logits, keep_rows, observe, reaches_prompt
 from interv.traces.model import (
     capped,
     full_precision,
-    left_padded,
     module_at,
     padded,
     past_position_zero,
+    read_prompts,
     skip_head,
 )
 from interv.traces.sampling import sample
@@ -40,6 +40,8 @@ _PLAIN_DECODING = {
     **dict.fromkeys(["exponential_decay_length_penalty", "watermarking_config", "prompt_lookup_num_tokens"]),
 }
 _CHECK_FOR_END_EVERY = 8  # steps; looking makes the host wait for the GPU
+_DROP_ENDED_FROM = 1 / 8  # of the rows, since it copies the cache
+_TOTALS = ("length", "probability", "distance", "direction")
 
 
 def generate(
@@ -47,22 +49,21 @@ def generate(
     layout: dict[str, Any],
     batch: Batch,
     edits: list[Edit],
-    share_prompt: bool = False,
     new_cache: Callable[[int], Any] | None = None,
     logits: list[Tensor] | None = None,
-    force: Callable[[Tensor, int], tuple[Tensor, Tensor]] | None = None,
+    force: Callable[[Tensor, int, Tensor], tuple[Tensor, Tensor]] | None = None,
 ) -> dict[str, Tensor]:
     """Tokens and per-row statistics, each through the row's first stop token. `logits` gains each step's.
 
-    `force(logits, step)` gives the tokens to take in place of the model's, and which rows go on after them.
+    With `new_cache`, each prompt is read once, and rows that have ended leave the batch.
+    `force(logits, step, rows)` gives the tokens for those `rows` to take, and which go on after them.
     """
     prompts = padded(batch["prompts"], "left")
     inputs = {name: value[batch["prompt_of_row"]] for name, value in prompts.items()}
     length = prompts["input_ids"].shape[1]
     cache = new_cache(length + batch["steps"]) if new_cache else None
-    if share_prompt and length > 1 and not reaches_prompt(edits):
-        cache = _prompt_cache(model, batch["prompts"], cache)
-        cache.batch_select_indices(batch["prompt_of_row"])
+    if new_cache and length > 1 and not reaches_prompt(edits):  # no edit can reach all but the last token
+        read_prompts(model, layout, [ids[:-1] for ids in batch["prompts"]], batch["prompt_of_row"], cache)
     options = {**_PLAIN_DECODING, **({} if cache is None else {"past_key_values": cache})}
     # Skipping the head would hide it from a user's own code, and leave a second embedding the wrong tokens.
     skips = layout["embeds_once"] and not any(edit["functions"]["trace"] for edit in edits)
@@ -75,19 +76,12 @@ def generate(
         "skips_head": skips,
         "logits": logits,
         "force": force,
+        "cache": cache if skips else None,
+        "results": {},
     }
     with model.generate(**inputs, max_new_tokens=batch["steps"], **options) as tracer:
         _run_steps(tracer, model, layout, batch, edits, state)
     return _results(batch, state)
-
-
-def _prompt_cache(model: Any, prompts: list[list[int]], cache: Any) -> Any:
-    """Keys and values for all of each prompt but its last token, which no edit can reach."""
-    inputs = {name: value[:, :-1] for name, value in left_padded(prompts).items()}
-    found: list[Any] = []
-    with model.trace(**inputs, past_key_values=cache, use_cache=True, logits_to_keep=1):
-        found.append(model.output.past_key_values)
-    return found[0]
 
 
 def _run_steps(
@@ -103,9 +97,11 @@ def _run_steps(
     transformers then sees only a 0, or a 1 to stop, and the logits cross NDIF's socket once, not thrice.
     """
     head, embedding = module_at(model, layout["head"]), module_at(model, layout["embedding"])
-    skips, end = state["skips_head"], batch["stop_tokens"][:1].tolist()
+    skips, end, rows = state["skips_head"], batch["stop_tokens"][:1].tolist(), len(batch["prompt_of_row"])
     for step in tracer.iter[: batch["steps"]]:
         if skips and step > 0:
+            if len(state["rows"]) < rows:
+                model.inputs = _of_rows(*model.inputs, state["rows"])
             embedding.input = state["history"][:, -1:].to(embedding.input.device, copy=True)
         edit_layers(model, layout, batch, edits, state)
         output = head(head.input[:, -1:].clone()) if skips else head.output[:, -1:]
@@ -113,22 +109,38 @@ def _run_steps(
             begin(batch, state, output.device)
             logits = capped(output[:, 0], layout)
             edit_logits(model, layout, edits, logits, output.dtype, state)
+            logits = logits.to(state["device"])
             if state["logits"] is not None:
-                state["logits"].append(logits.clone())
-            chosen = _choose(logits.to(state["device"]), step, state).to(output.device)
-            ended = (
-                not state["force"]
-                and (step + 1) % _CHECK_FOR_END_EVERY == 0
-                and not bool(state["live"].any())
-            )
+                state["logits"].append(
+                    logits.new_zeros(rows, logits.shape[1]).index_put_((state["rows"],), logits)
+                )
+            chosen, running = _choose(logits, step, state).to(output.device), len(logits)
+            live = int(state["live"].sum()) if step % _CHECK_FOR_END_EVERY == 0 else running
+            if state["cache"] is not None and 0 < live <= running * (1 - _DROP_ENDED_FROM):
+                edits = _drop_ended(state)
         if skips:
-            skip_head(model, layout, len(output), output.device, int(ended))
+            skip_head(model, layout, rows, output.device, int(not live))
         else:
-            head.output = torch.zeros_like(output).scatter_(
-                2, _to_feed(chosen, end, ended)[:, None, None], 1.0
-            )
-        if ended:
+            fed = _to_feed(chosen, end, not live)
+            head.output = torch.zeros_like(output).scatter_(2, fed[:, None, None], 1.0)
+        if not live:
             break
+
+
+def _drop_ended(state: dict[str, Any]) -> list[Edit]:
+    """Take the rows that have ended out of the state and the cache. Returns the edits that are left."""
+    _record(state)
+    kept = state["live"].nonzero()[:, 0]
+    for layer in state["cache"].layers:
+        if layer.is_initialized:
+            layer.batch_select_indices(kept)
+    return keep_rows(state, kept)
+
+
+def _of_rows(args: tuple[Any, ...], given: dict[str, Any], rows: Tensor) -> tuple[Any, Any]:
+    """A step's inputs [..., rows, positions] for some of the rows. transformers still counts them all."""
+    by_row = {name: value for name, value in given.items() if isinstance(value, Tensor) and value.dim() > 1}
+    return args, {**given, **{name: value[..., rows.to(value.device), :] for name, value in by_row.items()}}
 
 
 def _to_feed(chosen: Tensor, end: list[int], ended: bool) -> Tensor:
@@ -141,35 +153,42 @@ def _to_feed(chosen: Tensor, end: list[int], ended: bool) -> Tensor:
 
 
 def _choose(logits: Tensor, step: int, state: dict[str, Any]) -> Tensor:
-    """Choose each row's token and record the step. This overwrites `logits`, to spare a large copy."""
+    """Choose each row's token and record the step."""
     batch, live = state["batch"], state["live"]
-    top, chosen = logits.max(1, keepdim=True)
-    chosen = chosen[:, 0]
-    if batch["temperature"] > 0:
-        chosen = sample(logits, batch["temperature"], batch["seeds"], batch["seed_of_row"], step)
-    goes_on = ~(chosen[:, None] == batch["stop_tokens"]).any(1)
     if state["force"]:
-        chosen, goes_on = state["force"](logits, step)
-    weights = logits.sub_(top).exp_()
-    probability = weights[:, batch["tracked"]] / weights.sum(1, keepdim=True)
-
-    state["probability"] += torch.where(live[:, None], probability, 0.0)
+        chosen, goes_on = state["force"](logits, step, state["rows"])
+    else:
+        heat, seeds = batch["temperature"], batch["seed_of_row"][state["rows"]]
+        chosen = sample(logits, heat, batch["seeds"], seeds, step) if heat > 0 else logits.argmax(1)
+        goes_on = ~(chosen[:, None] == batch["stop_tokens"]).any(1)
+    state["probability"] += torch.where(live[:, None], logits.softmax(1)[:, batch["tracked"]], 0.0)
     state["length"] += live
     state["live"] = live & goes_on
     observe(state, chosen)
     return chosen
 
 
+def _record(state: dict[str, Any]) -> None:
+    """Copy the running rows' tokens and totals to their places among all the rows."""
+    missing = state["batch"]["steps"] - state["history"].shape[1]
+    found = {name: state[name] for name in _TOTALS}
+    found["tokens"] = torch.nn.functional.pad(state["history"], (0, missing))
+    for name, values in found.items():
+        state["results"].setdefault(name, values.clone())[state["rows"]] = values
+
+
 def _results(batch: Batch, state: dict[str, Any]) -> dict[str, Tensor]:
-    length = state["length"].cpu()
+    _record(state)
+    totals = {name: values.cpu() for name, values in state["results"].items()}
+    length = totals["length"]
     directions = torch.zeros(int(batch["condition_of_row"].max()) + 1, batch["width"])
     return {
-        "tokens": state["history"].cpu().int(),
+        "tokens": totals["tokens"][:, : int(length.max())].int(),
         "length": length,
-        "probability": state["probability"].cpu() / length[:, None],
-        "distance": state["distance"].cpu() / length,
+        "probability": totals["probability"] / length[:, None],
+        "distance": totals["distance"] / length,
         # Summed over each condition's rows.
         "direction": directions.index_add_(
-            0, batch["condition_of_row"], state["direction"].cpu() / length[:, None]
+            0, batch["condition_of_row"], totals["direction"] / length[:, None]
         ),
     }

@@ -8,7 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.model import call_head, capped, full_precision, head_input, left_padded, padded
+from interv.traces.model import (
+    call_head,
+    capped,
+    full_precision,
+    head_input,
+    left_padded,
+    padded,
+    read_prompts,
+)
 
 _POSITIONS_TOGETHER = 128  # float32 logits are large
 
@@ -18,7 +26,7 @@ def answer_probabilities(
     layout: dict[str, Any],
     rows: list[list[int]],
     answers: list[list[int]],
-    share_prompt: bool = False,
+    new_cache: Callable[[int], Any] | None = None,
 ) -> Tensor:
     """[rows, 10]: the probability that each row goes on with "1" to "10", whose tokens are `answers`.
 
@@ -31,9 +39,7 @@ def answer_probabilities(
     def read(logits: Tensor, _: slice) -> Tensor:
         return logits.softmax(1)[:, wanted]
 
-    p = read_logits(
-        model, layout, [row + ten[:-1] for row in rows], [len(ten)] * len(rows), read, share_prompt
-    )
+    p = read_logits(model, layout, [row + ten[:-1] for row in rows], [len(ten)] * len(rows), read, new_cache)
     first, zero = p[:: len(ten), :-1].clone(), p[len(ten) - 1 :: len(ten), -1]
     if ten[:-1] == one:
         first[:, 0], first[:, -1] = first[:, 0] * (1 - zero), first[:, -1] * zero
@@ -57,33 +63,27 @@ def read_logits(
     rows: list[list[int]],
     counts: list[int],
     read: Callable[[Tensor, slice], Tensor],
-    share_prompt: bool = False,
+    new_cache: Callable[[int], Any] | None = None,
 ) -> Tensor:
     """`read` of the logits at each row's last `counts` positions, end to end, a slice of them at a time.
 
-    With `share_prompt`, the tokens that all rows start with, such as a rubric, pass through the model once.
+    With `new_cache`, the tokens that all rows start with, such as a rubric, pass through the model once.
     """
     first = min(len(row) - count for row, count in zip(rows, counts, strict=True))
     differing = (place for place in range(first) if len({row[place] for row in rows}) > 1)
-    shared = next(differing, first) if share_prompt and len(rows) > 1 else 0
+    shared = next(differing, first) if new_cache and len(rows) > 1 else 0
     inputs: dict[str, Any] = left_padded(rows)
     ends = [max(counts)] * len(rows)
-    if shared:  # padding between the start and the rest would move a sliding window, so it goes last
-        inputs = {**padded(rows, "right"), "past_key_values": _cache(model, rows[0][:shared], len(rows))}
+    if new_cache and shared:  # padding between the start and the rest would move a sliding window
+        cache = new_cache(max(map(len, rows)))
+        read_prompts(model, layout, [rows[0][:shared]], torch.zeros(len(rows), dtype=torch.long), cache)
+        inputs = {**padded(rows, "right"), "past_key_values": cache}
         inputs["input_ids"], ends = inputs["input_ids"][:, shared:], [len(row) - first for row in rows]
     spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
     found: list[Tensor] = []
     with model.trace(**inputs, use_cache=bool(shared), logits_to_keep=max(ends)):
         _read_logits(model, layout, spans, read, found)
     return torch.cat(found)
-
-
-def _cache(model: Any, tokens: list[int], copies: int) -> Any:
-    found: list[Any] = []
-    with model.trace(**padded([tokens], "right"), use_cache=True, logits_to_keep=1):
-        found.append(model.output.past_key_values)
-    found[0].batch_select_indices(torch.zeros(copies, dtype=torch.long))
-    return found[0]
 
 
 def _read_logits(

@@ -47,6 +47,19 @@ def head_input(model: Any, layout: dict[str, Any]) -> Tensor:
     return hidden
 
 
+def read_prompts(
+    model: Any, layout: dict[str, Any], prompts: list[list[int]], prompt_of_row: Tensor, cache: Any
+) -> None:
+    """Fill a reserved cache for rows that are padded on the left, reading each of their prompts once."""
+    inputs = padded(prompts, "right")  # so that a shared start, such as a system prompt, is equal to the bit
+    with model.trace(**inputs, past_key_values=cache, use_cache=True, logits_to_keep=1):
+        head_input(model, layout)
+    for layer in cache.layers:
+        if layer.is_initialized:  # some layers use another's keys
+            layer.shift((1 - inputs["attention_mask"]).sum(1))
+            layer.batch_select_indices(prompt_of_row)
+
+
 def full_precision() -> Any:
     """NDIF runs a job under autocast, which would round our float32 products to the model's dtype."""
     return torch.autocast("cuda", enabled=False)
@@ -79,7 +92,7 @@ def padded(rows: list[list[int]], side: str) -> dict[str, Tensor]:
     mask = torch.zeros(len(rows), width, dtype=torch.long)
     for index, row in enumerate(rows):
         span = slice(width - len(row), width) if side == "left" else slice(0, len(row))
-        ids[index, span] = torch.tensor(row)
+        ids[index, span] = torch.tensor(row, dtype=torch.long)
         mask[index, span] = 1
     return {"input_ids": ids, "attention_mask": mask}
 

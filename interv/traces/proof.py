@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **options: Any) -> dict[str, Any]:
     """The model's `dtype`, and `errors`: how far off each check is, up to the first that rules it out.
 
-    The measure is one plain pass over each of the batch's texts. `options` are those of `generate`.
+    The measure is one plain pass over each of the batch's texts, whose rows follow one that ends at once.
+    `options` are those of `generate`.
     """
     seen: dict[str, Tensor] = {}
     with model.trace(**padded([[2, 3, 4]], "right"), use_cache=False, logits_to_keep=1):
@@ -37,17 +38,21 @@ def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **optio
 
     steps = batch["steps"]
     stepped: list[Tensor] = []
-    tokens = generate(model, layout, batch, [], logits=stepped, **options)["tokens"].tolist()
-    rows = [prompt + new[:-1] for prompt, new in zip(batch["prompts"], tokens, strict=True)]
+    tokens = generate(model, layout, batch, [], logits=stepped, force=_end_first_row, **options)["tokens"][1:]
+    rows = [prompt + new[:-1] for prompt, new in zip(batch["prompts"], tokens.tolist(), strict=True)]
     passes: list[Tensor] = []
     for row in rows:
         with model.trace(**padded([row], "right"), use_cache=False, logits_to_keep=steps):
             passes.append(_both_ways(model, layout, layers, steps))
     by_parts, plain = torch.stack(passes, 1)
     together = read_logits(model, layout, rows, [steps] * len(rows), _whole).view_as(plain)
-    for check, logits in (("parts", by_parts), ("cache", torch.stack(stepped, 1)), ("padding", together)):
+    for check, logits in (("parts", by_parts), ("cache", torch.stack(stepped, 1)[1:]), ("padding", together)):
         errors[check] = _error(logits.cpu(), plain, seen["clean"].dtype)
     return proof
+
+
+def _end_first_row(logits: Tensor, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+    return logits.argmax(1), rows > 0
 
 
 def _edit_and_observe(
