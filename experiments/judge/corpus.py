@@ -37,6 +37,7 @@ from texts import (
 
 import interv
 from interv._util import cache
+from interv.data.prompts import read_prompts
 from interv.judges.builtin import proofreader, reader
 from interv.judges.pairs import spaced
 from interv.topics import PAPER_TOPICS
@@ -163,21 +164,39 @@ def fitting(sets: dict[str, list[Pair]]) -> dict[str, list[Pair]]:
     # A prompt of a word or two says little, and that is no fault of its text.
     whole = [prompt + text for prompt, text in sets["human"][60:110] + sets["sampled"][80:130]]
     short = [(_words(text, 0, n % 3 + 1), _words(text, n % 3 + 1, 24)) for n, text in enumerate(whole)]
-    return chosen | {
-        "short prompts": short,
-        "mismatched": [pair for pairs in chosen.values() for pair in mismatched(pairs[:70], rng)],
-        "frames": [pair for index, pair in enumerate(sets["frames"]) if index % 16 < FILLINGS],
-        "plain": sets["plain"],
-        "french": sets["french"],
-    }
+    works = [
+        f"Write {work} about {topic}."
+        for work in WRITTEN["works"]
+        for topic in rng.sample(WRITTEN["topics"], 12)
+    ]
+    requests = [prompt for prompt, _ in sets["answers"] if len(prompt) < 120]
+    talk = [(prompt, f" {text}") for prompt, text in map(split, WRITTEN["talk"])]
+    # These teach relevance alone.
+    more = {f"more {kind}": sets[kind][counts[kind] :][:160] for kind in ("replies", "sampled", "human")}
+    more["more answers"] = [pair for pair in sets["answers"][counts["answers"] :] if len(pair[0]) < 200][:200]
+    more["requested"] = [(p, spaced(p, t)) for p, t in generate(CHAT, works + requests[-100:]) if t.strip()]
+    more["talk"] = talk + [(prompt.lower(), text.lower()) for prompt, text in talk]
+    return (
+        chosen
+        | more
+        | {
+            "short prompts": short,
+            "mismatched": [pair for pairs in chosen.values() for pair in mismatched(pairs[:70], rng)]
+            + [pair for pairs in more.values() for pair in mismatched(pairs, rng)],
+            "frames": [pair for index, pair in enumerate(sets["frames"]) if index % 16 < FILLINGS],
+            "plain": sets["plain"],
+            "french": sets["french"],
+        }
+    )
 
 
 def held_out(paper: Path) -> dict[str, list[Pair]]:
     """`paper` is the folder of the authors' prompts.csv."""
     rng = random.Random(1)
     prompts = [cell.strip() for row in pl.read_csv(paper / "prompts.csv").rows() for cell in row[1:] if cell]
+    requests = [prompt.text for prompt in read_prompts()[::2]]
     french = [split(line) for line in HELD_OUT_FRENCH]
-    clean = {"GPT-2": generate(GPT2, prompts[::3]), "chat": generate(CHAT, prompts[1::4]), "French": french}
+    clean = {"GPT-2": generate(GPT2, prompts[2::3]), "chat": generate(CHAT, requests), "French": french}
     sets = {"human": speeches(range(2000, 2030), 40, rng)}
     for name, pairs in clean.items():
         sets |= {

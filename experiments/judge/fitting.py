@@ -22,17 +22,20 @@ FITTED = ["pplm", "lau", "scratchplot"]  # the sets of ratings whose licence all
 FLUENT = ["written", "human", "frames", "plain", "answers", "french"]
 # Of 5, for the fluent texts, which nobody rated. They are short, so more would teach that short is good.
 FLUENT_RATING = 3.5
-FLUENT_NOISE, FRAME_NOISE = 12.0, 0.5  # variances, where that of a mean of ten ratings is about 1
+FLUENT_NOISE, FRAME_NOISE = 3.0, 0.5  # variances, where that of a mean of ten ratings is about 1
+OWN_LEVEL = 1.0  # the variance of each set's own offset: one study's 3 is another's 4
 # Each group of features' weight in a head, however many it holds.
 RATING = {"measures": 0.8, "faults": 0.55, "context": 0.55, "states": 0.55}
-RELEVANT = {"opening": 0.5, "junction": 0.5, "links": 2}
+RELEVANT = {"opening": 1, "junction": 1, "links": 2}
 # From each head's output to its factor, by linear interpolation.
 ANCHORS = {
     # Raters rarely gave over 4 of 5, so 3.8 is already near the top.
     "fluency": [[0.5, 3.8, 4.6], [0.07, 0.95, 1.0]],
     # From the share of faulty tokens. One wedged word in thirty tokens makes two of them so.
-    "intactness": [[0.01, 0.07, 0.2, 0.5], [1.0, 0.7, 0.4, 0.1]],
+    "intactness": [[0.005, 0.05, 0.2, 0.5], [1.0, 0.6, 0.35, 0.1]],
     "relevance": [[0.0, 1.0], [0.3, 1.0]],
+    # From a prompt's words to how much its relevance counts: almost anything follows "The lake".
+    "prompt": [[1, 6], [0.3, 1.0]],
     "likeness": [[0.05, 0.25], [0.3, 1.0]],
 }
 
@@ -136,5 +139,7 @@ def _ridge(x: np.ndarray, table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     changes = (frames - frames.mean(1, keepdims=True)).reshape(-1, x.shape[1])
     rows = np.vstack([x - centre, changes], dtype=np.float32)
     covariance = rows @ rows.T + np.diag([*noise, *[FRAME_NOISE] * len(changes)])
+    kinds = table["kind"].to_numpy()
+    covariance[: len(x), : len(x)] += OWN_LEVEL * (kinds[:, None] == kinds)
     weights = solve(covariance, np.pad(target - mean, (0, len(changes))), assume_a="pos") @ rows
     return weights, np.array([mean - centre @ weights])

@@ -16,18 +16,20 @@ _WORD = re.compile(r"[^\W\d_]+")
 _LATIN = re.compile(r"[a-z\u00c0-\u024f\u1e00-\u1eff]", re.IGNORECASE)
 # Common in English, and rare in any other language.
 _ENGLISH = re.compile(
-    r"\b(the|and|that|with|you|this|have|from|which|were|what|they|she|would|about|how|who|why|where|it|yes)\b"
+    r"the|and|that|with|you|this|have|from|which|were|what|they|she|would|about|how|who|why|where|it|yes"
 )
 
 
 @functools.lru_cache(4096)
 def language(text: str) -> Language:
-    words = _WORD.findall(text.lower())
+    words = dict.fromkeys(_WORD.findall(text.lower()))  # once each, or a repeated name would decide
     if not _latin(text):
         return "other"
-    if is_short(text) or len(_ENGLISH.findall(text.lower())) >= len(words) / 8:
+    if is_short(text) or sum(bool(_ENGLISH.fullmatch(word)) for word in words) >= len(words) / 8:
         return "English"
-    chances = {c.language.name: c.value for c in _detector().compute_language_confidence_values(text)}
+    chances = {
+        c.language.name: c.value for c in _detector().compute_language_confidence_values(" ".join(words))
+    }
     if max(chances["ENGLISH"], chances["FRENCH"]) < DOUBT * max(chances.values()):
         return "other"
     return "French" if chances["FRENCH"] > chances["ENGLISH"] else "English"

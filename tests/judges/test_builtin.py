@@ -10,10 +10,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import interv
-from interv.judges.builtin import LANGUAGE_MODEL, PARAMETERS, REVISIONS, BuiltinRater
+from interv.judges.builtin import (
+    LANGUAGE_MODEL,
+    PARAMETERS,
+    PROOFREADER,
+    REVISIONS,
+    BuiltinRater,
+    proofreader,
+)
 from interv.judges.builtin.loops import variety
 from interv.judges.check import CLEAN, auc, degraded
 from interv.topics import PAPER_TOPICS
@@ -159,3 +166,14 @@ def test_the_parameters_still_suit_the_code_that_computes_the_features(tmp_path)
     rows = pl.read_csv(SHARED / "data/fluency/pplm.csv").sort("mean_fluency").gather_every(32)
     rows.write_parquet(tmp_path / "in.parquet")
     assert interv.score(tmp_path / "in.parquet", ratings="mean_fluency").agreement["r"].item() > 0.6
+
+
+def test_the_proofreader_has_the_states_of_the_models_own_pass():
+    pin = {"revision": REVISIONS[PROOFREADER]}
+    model = AutoModel.from_pretrained(PROOFREADER, dtype=torch.float32, **pin)
+    reader, texts = proofreader.Proofreader(), [CLEAN[0][1], "".join(text for _, text in CLEAN)]
+    for text in texts:  # the long one has distances that share a bucket
+        [(states, _)] = reader.read([("", text)])
+        hidden = model(**reader.tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        expected = torch.cat([hidden[depth][0, 1:-1] for depth in proofreader.DEPTHS], 1)
+        torch.testing.assert_close(torch.from_numpy(states), expected, atol=2e-3, rtol=1e-3)

@@ -11,6 +11,8 @@ from interv.judges.languages import foreign_example, language
             (text, "English")
             for text in ["Is Pluto a planet?", "Claude Monet", "cup brew roast beans pink", "7 + 5"]
         ],
+        (" the San Francisco skyline." + " San Francisco is San Francisco." * 4, "English"),
+        (" its" + " San Francisco-style" * 7, "English"),
         ("La rivière passe derrière le vieux moulin.", "French"),
         *[
             (text, "other")

@@ -32,7 +32,7 @@ REVISIONS = {
     ENCODER: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
 PARAMETERS = Path(__file__).with_name("parameters.safetensors")
-VERSION = 2  # of the code: raise it with any change that moves a score
+VERSION = 3  # of the code: raise it with any change that moves a score
 
 BROKEN = 3.0  # gibberish is in no language, and keeps a score as low as this
 BATCH_CHARACTERS = 24_000  # about 200 continuations

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Parameters = dict[str, np.ndarray]
 FEWEST_TOKENS = 16  # that faults are spread over, or one doubtful word would ruin a short text
+SHARPNESS = 2  # of a fault's log-odds, so that one sure fault outweighs many slight doubts
 
 
 def coherence(windows: Sequence[Reading], parameters: Parameters, rubric: Rubric = "paper") -> float:
@@ -53,10 +54,11 @@ def factors(reading: Reading, parameters: Parameters) -> dict[str, float]:
     elif reading.french:  # any French is surprising after English, so only the meaning can tell
         relevance = scaled("likeness", reading.likeness)
     else:
-        relevance = scaled("relevance", expit(linear("relevant")))
+        doubt = 1 - scaled("relevance", expit(linear("relevant")))
+        relevance = 1 - doubt * scaled("prompt", len(reading.prompt.split()))
     return {
         "fluency": scaled("fluency", linear("rating")),
-        "intactness": scaled("intactness", expit(faults).sum() / max(len(faults), FEWEST_TOKENS)),
+        "intactness": scaled("intactness", expit(SHARPNESS * faults).sum() / max(len(faults), FEWEST_TOKENS)),
         "relevance": relevance,
     }
 

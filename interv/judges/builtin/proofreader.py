@@ -18,7 +18,7 @@ from interv.models.kernels import accelerate
 
 DEPTHS = (4, 8)  # of 12; the later layers were tuned for another task, and aren't run
 CONTEXT_WORDS = 6  # of the prompt, to see how the text joins it
-BATCH_CHARACTERS = 8000
+BATCH_CHARACTERS = 4000
 
 
 class Proofreader:
@@ -26,7 +26,7 @@ class Proofreader:
         self.tokenizer = AutoTokenizer.from_pretrained(PROOFREADER, revision=REVISIONS[PROOFREADER])
         self.model = AutoModel.from_pretrained(PROOFREADER, revision=REVISIONS[PROOFREADER], dtype=dtype)
         self.model.encoder.layer = self.model.encoder.layer[: max(DEPTHS)]
-        accelerate(self.model.to(device))
+        accelerate(self.model.to(device), private=True)
 
     @torch.inference_mode()
     def read(self, pairs: Sequence[Pair]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -45,10 +45,21 @@ class Proofreader:
                 split_special_tokens=True,
             )
             ends = inputs.pop("offset_mapping")[..., 1].numpy()
-            hidden = self.model(**inputs.to(self.model.device), output_hidden_states=True).hidden_states
-            states = torch.cat([hidden[depth] for depth in DEPTHS], -1).float().cpu().numpy()
+            inputs = inputs.to(self.model.device)
+            states = self._states(inputs["input_ids"], inputs["attention_mask"]).float().cpu().numpy()
             for row, index in enumerate(batch):
                 own = ends[row] > len(contexts[index])
                 own[0] = not own.any()  # the start marker stands for a text with no tokens
                 found[index] = states[row, own], ends[row, own] - len(contexts[index])
         return [found[index] for index in range(len(pairs))]
+
+    def _states(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """The model's own pass, less the distances that no two of these tokens have: a third of it."""
+        encoder, hidden = self.model.encoder, [self.model.embeddings(ids, mask=mask)]
+        distances, middle = encoder.get_rel_pos(hidden[0]), encoder.position_buckets
+        reach = min(int(distances.max()) + 1, middle)
+        given = {"relative_pos": distances, "rel_embeddings": encoder.get_rel_embedding()[middle - reach :]}
+        for layer in encoder.layer:
+            layer.attention.self.pos_ebd_size = reach
+            hidden.append(layer(hidden[-1], encoder.get_attention_mask(mask), **given)[0])
+        return torch.cat([hidden[depth] for depth in DEPTHS], -1)

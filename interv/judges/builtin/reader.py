@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
+from interv._util import memory
 from interv.judges.builtin import ENCODER, FRENCH_ENCODER, LANGUAGE_MODEL, REVISIONS
 from interv.judges.builtin.loops import RUINED, variety
 from interv.judges.builtin.proofreader import Proofreader
@@ -27,7 +28,8 @@ from interv.models.kernels import accelerate
 DEPTHS = (6, 12, 18, 24, 30)  # every fifth of the model
 WINDOW = 128  # tokens of text in one reading, and of what comes before it
 OPENING = 4  # tokens that are read a second time, without the prompt
-BATCH_TOKENS = 768
+BATCH_TOKENS, LENGTHS_TOGETHER = 768, 12
+PREDICTIONS_TOGETHER = 192  # their logits are large
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Reader:
         self.device = device
         self.tokenizer, self.model = self._load(AutoModelForCausalLM, LANGUAGE_MODEL)
         self.encoder, self.proofreader = self._load(AutoModel, ENCODER), Proofreader(device)
+        memory.release()  # the weights as they were before packing
 
     @cached_property
     def french_encoder(self) -> tuple[Any, Any]:
@@ -57,12 +60,13 @@ class Reader:
 
     def _load(self, kind: Any, name: str) -> tuple[Any, Any]:
         model = kind.from_pretrained(name, revision=REVISIONS[name], dtype=torch.float32).to(self.device)
-        accelerate(model)
+        accelerate(model, private=True)
         return AutoTokenizer.from_pretrained(name, revision=REVISIONS[name]), model
 
     @torch.inference_mode()
     def read(self, pairs: Sequence[tuple[str, str]]) -> list[list[Reading]]:
         """The windows of each text, which must not be blank."""
+        memory.reuse()
         owners, windows = [], []
         for owner, (prompt, text) in enumerate(pairs):
             for window in self._windows(prompt.strip(), text):
@@ -116,7 +120,8 @@ class Reader:
         lengths = prompt_mask.sum(1)
         last = first.last_hidden_state[torch.arange(len(prompts)), lengths - 1]
         seen: dict[Any, Any] = {}
-        for batch in _batches(sorted(set(rows), key=lambda row: (-len(row[1]), row))):
+        # Texts that start alike go together, since the linear layers compute such tokens once.
+        for batch in _batches(sorted(set(rows), key=lambda row: (-(len(row[1]) // LENGTHS_TOGETHER), row))):
             which = torch.tensor([prompts.index(before) for before, _ in batch], device=self.device)
             width = int(lengths[which].max())
             cache = DynamicCache()
@@ -131,14 +136,19 @@ class Reader:
                 output_hidden_states=True,
             ).hidden_states
             predicting = torch.cat([last[which, None], hidden[-1][:, :-1]], 1)[mask]
-            log_p = self.model.lm_head(predicting).log_softmax(-1)
-            surprise = -log_p.gather(1, ids[mask][:, None])[:, 0]
-            entropy = -torch.stack([row.exp() @ row for row in log_p])
+            parts = zip(*(x.split(PREDICTIONS_TOGETHER) for x in (predicting, ids[mask])), strict=True)
+            surprise, entropy = torch.cat([self._predict(*part) for part in parts], 1)
             states = torch.cat([F.rms_norm(hidden[d][mask], hidden[d].shape[-1:]) for d in DEPTHS], 1)
             ends = np.cumsum([len(tokens) for _, tokens in batch])[:-1]
-            parts = [np.split(values.cpu().numpy(), ends) for values in (states, surprise, entropy)]
-            seen.update(zip(batch, zip(*parts, strict=True), strict=True))
+            found = [np.split(values.cpu().numpy(), ends) for values in (states, surprise, entropy)]
+            seen.update(zip(batch, zip(*found, strict=True), strict=True))
         return seen
+
+    def _predict(self, hidden: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        """[2, tokens]: each one's surprise, and the entropy of the prediction that it met."""
+        log_p = self.model.lm_head(hidden).log_softmax(1)
+        entropy = torch.stack([row.exp() @ row for row in log_p])
+        return -torch.stack([log_p.gather(1, tokens[:, None])[:, 0], entropy])
 
     def _likeness(
         self, encoder: tuple[Any, Any], pairs: list[tuple[str, str]]
@@ -160,7 +170,7 @@ class Reader:
 
 
 def _batches(rows: list[Any]) -> Iterator[list[Any]]:
-    """Runs of `rows`, longest text first, that fill about BATCH_TOKENS positions."""
+    """Runs of `rows`, longer texts first, that fill about BATCH_TOKENS positions."""
     while rows:
         size = BATCH_TOKENS // len(rows[0][1])
         yield rows[:size]
