@@ -32,5 +32,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -c constraints.txt torch
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
-	$(BIN)/python -m pip install -q -c constraints.txt --no-deps repeng steering-vectors
+	$(BIN)/python -m pip install -q -c constraints.txt --no-deps repeng steering-vectors pyvene
 	touch $@

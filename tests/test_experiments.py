@@ -48,11 +48,26 @@ def test_an_example_runs(tiny, tmp_path, monkeypatch, capsys, name, shown):
     assert shown in capsys.readouterr().out
 
 
-def test_the_benchmarks_literal_loop_makes_the_same_tokens(tiny, capsys):
-    small = "--dtype float32 --device cpu --prompts 2 --loop-prompts 2 --batch-sizes 8 16 --rounds 1"
-    runpy.run_path(EXPERIMENTS / "benchmark.py")["main"](["--model", tiny(), *small.split()])
-    shown = capsys.readouterr().out
-    assert "2 of the literal loop's 2 rows" in shown and shown.count("| float32 |") == 6
+def benchmark(tiny, capsys, *args):
+    from experiments.benchmark.__main__ import main
+
+    main([*args, "--model", tiny(), "--chat-model", tiny("llama"), "--layer", "1", "--scale", "0.1"])
+    return [
+        line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines() if "---" not in line
+    ][2:]
+
+
+@pytest.mark.slow
+def test_the_benchmarks_rivals_give_the_results_of_interv(tiny, capsys):
+    lens, _, *peers, choices, _, _ = benchmark(tiny, capsys, "races", "--only", "grid", "A/B", "steer")
+    assert lens[-1] == "2 of 2 texts" and [peer[-1] for peer in peers] == ["48 of 48 texts"] * 3
+    assert float(choices[-1].split()[-1]) < 1e-3
+
+
+@pytest.mark.slow
+def test_the_benchmark_times_a_feature_through_each_local_interface(tiny, capsys):
+    rows = benchmark(tiny, capsys, "features", "--only", "Steer")
+    assert len(rows) == 2 and all(float(seconds) > 0 for row in rows for seconds in row[1:4])
 
 
 def test_the_control_experiment_scores_on_prompts_that_it_didnt_choose_on(tiny, tmp_path, capsys):

@@ -1,5 +1,6 @@
 """The `interv` command. Commands import the library inside their bodies, so that `--help` is quick."""
 
+import gc
 import importlib
 import sys
 
@@ -39,9 +40,13 @@ for name in COMMANDS:
 
 
 def main() -> None:
+    # torch and transformers import a million objects, which the collector would walk again and again.
+    gc.set_threshold(100_000)
     try:
         with guarded():
             app()
     except (InputError, RunError) as error:
         progress.say(f"interv: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # and once more on the way out

@@ -45,14 +45,10 @@ def _attend(
 ) -> Tensor:
     """`F.scaled_dot_product_attention`"""
     rows, heads, positions, width = key.shape
-    queries, room = query.shape[1] * query.shape[2] // heads, value.stride(1) // value.shape[3]
-    reserved = value.shape[:2] == (rows, heads) and value.stride() == (
-        heads * room * value.shape[3],
-        room * value.shape[3],
-        value.shape[3],
-        1,
-    )
-    if queries > MOST_QUERIES or dropout_p or is_causal or not reserved:
+    queries, step = query.shape[1] * query.shape[2] // heads, value.shape[3]
+    room = value.stride(1) // step  # positions that are reserved for each head's values
+    reserved = value.shape[1] == heads and value.stride() == (heads * room * step, room * step, step, 1)
+    if queries > MOST_QUERIES or dropout_p or is_causal or not reserved or type(key) is not CachedKeys:
         return F.scaled_dot_product_attention(
             query, key.contiguous(), value, attn_mask, dropout_p, is_causal, **options
         )
@@ -69,5 +65,5 @@ def _attend(
     if attn_mask is not None:
         lowest = torch.finfo(scores.dtype).min
         scores = scores.where(attn_mask, lowest) if attn_mask.dtype == torch.bool else scores + attn_mask
-    table = value.as_strided(((rows * heads - 1) * room + positions, value.shape[3]), value.stride()[2:])
+    table = value.as_strided(((rows * heads - 1) * room + positions, step), (step, 1))
     return summed(table, room, positions, scores.softmax(3))

@@ -7,6 +7,7 @@ the weights on every call. oneDNN, which torch also ships, does neither.
 import platform
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def accelerate(module: nn.Module, private: bool = False) -> None:
             product, large = child.forward, child.weight.numel() >= FEWEST_WEIGHTS
             weight = child.weight.detach() if type(child) is nn.Linear else child.weight.detach().T
             if pack:
-                weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
+                weight = _packed(weight)
                 if private:
                     child.weight = nn.Parameter(child.weight.new_empty(0), requires_grad=False)
             if pack or (onednn and type(child) is nn.Linear):
@@ -68,6 +69,28 @@ def once_for_each_row(product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return product(x)
     distinct = product(rows.index_select(0, torch.from_numpy(first)))
     return distinct.index_select(0, torch.from_numpy(place)).view(*x.shape[:-1], -1)
+
+
+def frozen_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """x ↦ x·weight, with a gradient for x alone."""
+    if weight.device.type != "cpu" or not _suits_onednn(weight.dtype):
+        return lambda x: x @ weight
+    forward, backward = _packed(weight.T), _packed(weight)
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(_: Any, x: Tensor) -> Tensor:
+            return _linear(x.detach(), forward, None)
+
+        @staticmethod
+        def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+            return _linear(gradient, backward, None)
+
+    return Product.apply
+
+
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 128)
 
 
 def _suits_onednn(dtype: torch.dtype) -> bool:

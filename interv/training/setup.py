@@ -13,9 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interv._util import memory
 from interv.backends.base import Backend
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
+from interv.models.kernels import frozen_product
 from interv.models.loading import choose_device, load_module
 from interv.traces.model import capped
 from interv.training.settings import Settings
@@ -29,7 +31,9 @@ def training_device(settings: Settings) -> str:
 def plain_module(backend: Backend, settings: Settings) -> Any:
     """The model with ordinary kernels, in place of the backend's, whose fast ones give no gradient."""
     backend.close()
-    return load_module(backend.checkpoint, choose_device(settings.device), backend.dtype)
+    module = load_module(backend.checkpoint, choose_device(settings.device), backend.dtype)
+    memory.reuse()
+    return module
 
 
 class Unembedding:
@@ -42,10 +46,11 @@ class Unembedding:
         found = torch.cat([head(rows).detach().float() for rows in basis.split(512)])
         weight, self.bias = found[:-1] - found[-1], found[-1]
         # GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5. Softmax ignores a shift.
-        self.weight = (weight if self.layout["softcap"] else weight - weight.mean(1, keepdim=True)).to(dtype)
+        weight = weight if self.layout["softcap"] else weight - weight.mean(1, keepdim=True)
+        self.product, self.dtype = frozen_product(weight.to(dtype)), dtype
 
     def __call__(self, normed: Tensor) -> Tensor:
-        logits = (self.layout["gain"] * normed).to(self.weight) @ self.weight
+        logits = self.product((self.layout["gain"] * normed).to(self.bias.device, self.dtype))
         return capped(logits.float() + self.bias, dict(self.layout)).log_softmax(-1)
 
 
@@ -85,3 +90,4 @@ def writing(folder: Path) -> Iterator[Path]:
         raise RunError(f"Can't write {folder}: {error}. Free some space, or give another --out.") from None
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+        memory.release()

@@ -38,7 +38,8 @@ def train(settings: LensSettings) -> Trained:
         x, held_out = training_activations(settings, backend, [*layers, last])
         module = setup.plain_module(backend, settings)
         norm = module.get_submodule(checkpoint.layout["norm"]).float()
-        fast, exact = (setup.Unembedding(module, checkpoint, dtype) for dtype in (x.dtype, torch.float32))
+        by_dtype = {dtype: setup.Unembedding(module, checkpoint, dtype) for dtype in {x.dtype, torch.float32}}
+        fast, exact = by_dtype[x.dtype], by_dtype[torch.float32]
         device = next(norm.parameters()).device
         del module
 

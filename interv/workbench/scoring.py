@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 from pydantic import BaseModel
-from scipy import stats
 
 from interv.analysis import BUDGET, counting, rate, wording
 from interv.analysis.ranking import Ranking
@@ -100,6 +99,8 @@ def upgrade_score(old: Mapping[str, Any]) -> dict[str, Any]:
 
 def score(edited: pl.DataFrame, clean: pl.DataFrame, budget: float = BUDGET) -> Score:
     """Both frames have one row for each of the same prompts."""
+    from scipy import stats  # half of the time that any command takes to start
+
     both = pl.concat([edited, clean])
     rows = counting.label(both.select(name for name in GENERATIONS if name in both), budget)
     paired = rows[: len(edited)].join(rows[len(edited) :], on="prompt_id", suffix="_clean", validate="1:1")
