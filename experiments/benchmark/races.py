@@ -20,6 +20,8 @@ from experiments.benchmark.plain import Generate, Plain, Tokens
 ALPHAS = {"logit-lens": [50, 60, 70, 80, 90, 100, 110, 130], "steering": [1, 2, 3, 4, 5, 6, 8, 10]}
 DOSES = [-3, -2, -1, 0.5, 1, 2, 3]
 BATCHES = (64, 128, 256)
+# Without pairs, half of the items would be kept to fit on.
+PAIRS = [(f"Yes, it is {n}", f"No, it isn't {n}") for n in range(5)]
 
 
 def run(setup: Setup) -> None:
@@ -81,7 +83,7 @@ def choices(setup: Setup, session: Any, plain: Plain) -> Any:
     from steering_vectors import SteeringVector
 
     items, v = setup.items(48), _vector(setup, session, TOPICS[0])
-    given = {"choices": setup.file(items), "pairs": [("Yes it is", "No it isn't")] * 4, "topic": "items"}
+    given = {"choices": setup.file(items), "pairs": PAIRS, "topic": "items"}
     seconds, rows = _sweep(setup, session, "vector", **given, vector=v.float().cpu(), alpha=DOSES)
 
     def steered(dose: float) -> Any:

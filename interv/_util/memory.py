@@ -3,23 +3,35 @@
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_GLIBC = platform.libc_ver()[0] == "glibc"
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's names
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+# By mallopt's numbers for M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_MMAP_MAX.
+_KEEPING = {-1: 2**31 - 1, -4: 0}
+_USUAL = {-1: 2**26, -3: 2**25, -4: 65536}  # where its own tuning ends up
+_in_force = [_USUAL]
 
 
-def reuse() -> None:
-    """Until `release`. Otherwise each step's logits get new pages, which costs a fifth of the step."""
-    _set({_MMAP_MAX: 0, _TRIM_THRESHOLD: 2**31 - 1})
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Otherwise each step's logits get new pages from the system, which can take a third of the step."""
+    _in_force.append(_KEEPING)
+    try:
+        _apply()
+        yield
+    finally:
+        _in_force.pop()
+        _apply()
 
 
 def release() -> None:
     gc.collect()
-    _set({_MMAP_MAX: 65536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26})  # where its own tuning ends up
-    if _GLIBC:  # it keeps freed weights, in pieces too small for the next model
-        ctypes.CDLL(None).malloc_trim(0)
+    if _LIBC:  # it keeps freed weights, in pieces too small for the next model
+        _LIBC.malloc_trim(0)
 
 
-def _set(options: dict[int, int]) -> None:
-    for option in options.items() if _GLIBC else ():
-        ctypes.CDLL(None).mallopt(*option)
+def _apply() -> None:
+    if _LIBC:
+        for option in _in_force[-1].items():
+            _LIBC.mallopt(*option)

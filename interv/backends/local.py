@@ -78,15 +78,16 @@ class LocalBackend:
         return min(1 << fits.bit_length() - 1, MOST_ROWS_ON_CPU if self.device == "cpu" else MOST_ROWS_ON_GPU)
 
     def run(self, calls: Iterable[Call]) -> Iterator[tuple[Call, Any]]:
-        for call in calls:
-            parts = call.split() if call.split and call.tokens >= self._too_many_tokens else []
-            if not parts:
-                fitted, result = self._attempt(call)
-                if fitted:
-                    yield call, result
-                    continue
-                parts = self._halve(call)
-            yield from self.run(parts)
+        with memory.reusing():
+            for call in calls:
+                parts = call.split() if call.split and call.tokens >= self._too_many_tokens else []
+                if not parts:
+                    fitted, result = self._attempt(call)
+                    if fitted:
+                        yield call, result
+                        continue
+                    parts = self._halve(call)
+                yield from self.run(parts)
 
     def close(self) -> None:
         vars(self).pop("model", None)
@@ -109,7 +110,6 @@ class LocalBackend:
 
     def _attempt(self, call: Call) -> tuple[bool, Any]:
         model = self.model
-        memory.reuse()
         if not self._options_work:
             call = replace(
                 call, args={k: v for k, v in call.args.items() if k not in self.generation_options}

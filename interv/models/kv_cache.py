@@ -1,60 +1,129 @@
 """A key-value cache that writes each step into reserved space, where the default copies itself."""
 
+from __future__ import annotations
+
+import weakref
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from transformers.cache_utils import Cache, DynamicLayer
 
-from interv.models.attention import cached_keys
+from interv.models.attention import Memory
 from interv.models.kernels import X86
-
-KEYS_GROW_BY = 16  # positions, where they lie last: attention then reads all that are reserved
 
 
 class _ReservedLayer(DynamicLayer):
+    """On an x86 CPU it holds a `Memory`, until the model asks of it anything but plain attention."""
+
     keys: Tensor
     values: Tensor
 
     def __init__(self, length: int) -> None:
         super().__init__()
         self.length = length
+        self.space: list[Tensor] = []
+        self.memory: Memory | None = None
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         if not self.is_initialized:
             self.lazy_initialization(keys, values)
-            self.positions_last = X86 and keys.device.type == "cpu" and keys.dtype == torch.float32
-        start = self.get_seq_length()
-        self._write(start, keys.detach(), values.detach())
-        if start == 0:
+            self._begin(keys.detach(), values.detach())
             return keys, values
-        end = self.keys.shape[2]
-        return cached_keys(self._keys.mT, end) if self.positions_last else self.keys, self.values
+        if self.memory and keys.shape[2] == 1:
+            self.memory.append(keys.detach(), values.detach())
+            self._stand_in(self.memory)
+        else:
+            self._write(self.plain()[0].shape[2], keys.detach(), values.detach())
+        return self.keys, self.values
 
     def batch_select_indices(self, indices: Tensor) -> None:
         indices = indices.to(self.keys.device)
-        self._write(0, self.keys[indices], self.values[indices])
+        if self.memory:
+            self.memory.select(indices)
+            self._stand_in(self.memory)
+        else:
+            self._write(0, self.keys[indices], self.values[indices])
 
     def shift(self, by: Tensor) -> None:
         """Move each row's padding, which is `by` positions long, from its end to its start."""
-        length, device = self.keys.shape[2], self.keys.device
-        source = ((torch.arange(length) - by[:, None]) % length)[:, None, :, None].to(device)
-        self._write(0, self.keys.take_along_dim(source, 2), self.values.take_along_dim(source, 2))
+        rows = zip(*self.plain(), by.tolist(), strict=True)
+        keys, values = zip(*((k.roll(count, 1), v.roll(count, 1)) for k, v, count in rows), strict=True)
+        self._begin(torch.stack(keys), torch.stack(values))
+
+    def plain(self) -> tuple[Tensor, Tensor]:
+        if self.memory:
+            self._write(0, *self.memory.whole())
+            self.memory = None
+        return self.keys, self.values
+
+    def _begin(self, keys: Tensor, values: Tensor) -> None:
+        if X86 and keys.device.type == "cpu" and keys.dtype == torch.float32 and values.numel():
+            self.memory, self.space = Memory(keys, values, self.length), []
+            self._stand_in(self.memory)
+        else:
+            self._write(0, keys, values)
+
+    def _stand_in(self, memory: Memory) -> None:
+        shape = *memory.values.shape[:2], memory.start + memory.count
+        self.keys = _StandIn.of(self, 0, (*shape, memory.keys.shape[2]))
+        self.values = _StandIn.of(self, 1, (*shape, memory.values.shape[3]))
 
     def _write(self, start: int, keys: Tensor, values: Tensor) -> None:
-        (rows, heads, _, width), end = keys.shape, start + keys.shape[2]
         if start == 0:
-            self._values = values.new_empty(*values.shape[:2], self.length, values.shape[3])
-        if start == 0 or end > self._keys.shape[2]:
-            if self.positions_last:
-                space = keys.new_empty(rows, heads, width, end + KEYS_GROW_BY - end % KEYS_GROW_BY).mT
-            else:
-                space = keys.new_empty(rows, heads, self.length, width)
-            if start:
-                space[:, :, :start] = self.keys
-            self._keys: Tensor = space
-        self._keys[:, :, start:end], self._values[:, :, start:end] = keys, values
-        self.keys, self.values = self._keys[:, :, :end], self._values[:, :, :end]
+            self.space = [new.new_empty(*new.shape[:2], self.length, new.shape[3]) for new in (keys, values)]
+        end = start + keys.shape[2]
+        self.space[0][:, :, start:end], self.space[1][:, :, start:end] = keys, values
+        self.keys, self.values = (space[:, :, :end] for space in self.space)
+
+
+_ABOUT_IT = {Tensor.size, Tensor.dim, Tensor.numel} | {
+    getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")
+}
+
+
+class _StandIn(Tensor):
+    """A layer's keys or values, as the model sees them. Attention goes to its `Memory`.
+
+    Naming a new attention in the config instead would change the code that some models run around it.
+    """
+
+    layer: Any
+    part: int
+
+    @classmethod
+    def of(cls, layer: _ReservedLayer, part: int, shape: tuple[int, ...]) -> Tensor:
+        made = torch.tensor(torch.nan).expand(shape).as_subclass(cls)  # NaN, so that no misuse can pass
+        made.layer, made.part = weakref.proxy(layer), part
+        return made
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            if func is F.scaled_dot_product_attention and (found := _attended(*args, **kwargs)) is not None:
+                return found
+            if func not in _ABOUT_IT:
+                args, kwargs = tree_map_only(cls, lambda one: one.layer.plain()[one.part], (args, kwargs))
+            return func(*args, **kwargs)
+
+
+def _attended(
+    query: Tensor,
+    key: Any,
+    value: Any,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor | None:
+    layer = getattr(key, "layer", None)
+    if dropout_p or is_causal or not layer or key is not layer.keys or value is not layer.values:
+        return None
+    return layer.memory.attend(query, attn_mask, scale)
 
 
 def reserved_cache(layers: int, length: int) -> Cache:

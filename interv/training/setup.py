@@ -31,9 +31,7 @@ def training_device(settings: Settings) -> str:
 def plain_module(backend: Backend, settings: Settings) -> Any:
     """The model with ordinary kernels, in place of the backend's, whose fast ones give no gradient."""
     backend.close()
-    module = load_module(backend.checkpoint, choose_device(settings.device), backend.dtype)
-    memory.reuse()
-    return module
+    return load_module(backend.checkpoint, choose_device(settings.device), backend.dtype)
 
 
 class Unembedding:
@@ -84,10 +82,10 @@ def writing(folder: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Can't write {folder}: {error.strerror}. Give another --out.") from None
     try:
-        yield temporary
+        with memory.reusing():
+            yield temporary
         temporary.replace(folder.resolve())
     except OSError as error:
         raise RunError(f"Can't write {folder}: {error}. Free some space, or give another --out.") from None
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
-        memory.release()

@@ -6,8 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from interv.models.attention import cached_keys
-from interv.models.kernels import frozen_product, once_for_each_row
+from interv.models.kernels import X86, frozen_product, once_for_each_row
 from interv.models.kv_cache import reserved_cache
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
@@ -51,29 +50,35 @@ def test_equal_rows_each_keep_their_own_gradient():
 @given(
     heads=st.integers(1, 3),
     groups=st.integers(1, 4),
-    queries=st.integers(1, 3),
-    positions=st.integers(3, 40),
+    packed=st.booleans(),
+    prompt=st.integers(1, 20),
+    steps=st.integers(1, 35),
     mask=st.sampled_from([None, "bool", "float"]),
     scale=st.sampled_from([None, 0.7]),
 )
-def test_attention_equals_torchs(heads, groups, queries, positions, mask, scale):
-    torch.manual_seed(positions)
-    keys, values = torch.randn(3, heads, positions, 8), torch.randn(3, heads, positions, 6)
-    query, seen = torch.randn(3, heads * groups, queries, 8), torch.rand(3, 1, queries, positions) < 0.7
-    seen[..., -1] = True
+def test_attention_on_the_cache_equals_torchs(heads, groups, packed, prompt, steps, mask, scale):
+    torch.manual_seed(steps)
+    [layer], rows = reserved_cache(1, prompt + steps).layers, torch.tensor([1, 0, 1])
+    written = [torch.randn(2, heads, prompt, width) for width in (8, 6)]
+    layer.update(*written)
+    layer.batch_select_indices(rows)
+    written = [part[rows] for part in written]
+    for _ in range(steps):
+        new = [torch.randn(3, heads, 1, width) for width in (8, 6)]
+        cached, written = layer.update(*new), [torch.cat(both, 2) for both in zip(written, new, strict=True)]
+
+    query = torch.randn(3, *((heads, groups) if packed else (heads * groups, 1)), 8)
+    seen = (torch.rand(3, 1, 1, prompt + steps) < 0.7).index_fill(3, torch.tensor(0), True)
     masks = {None: None, "bool": seen, "float": torch.randn(seen.shape).masked_fill(~seen, -torch.inf)}
     options = {"attn_mask": masks[mask], "scale": scale, "enable_gqa": True}
-    expected = F.scaled_dot_product_attention(query, keys, values, **options)
-    # What is reserved and not yet written may hold anything.
-    space, reserved = F.pad(keys.mT, (0, 5), value=torch.nan), F.pad(values, (0, 0, 0, 7), value=torch.nan)
-    found = F.scaled_dot_product_attention(
-        query, cached_keys(space.contiguous(), positions), reserved[:, :, :positions], **options
-    )
+    found, expected = (F.scaled_dot_product_attention(query, *each, **options) for each in (cached, written))
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
+    assert bool(layer.memory) == X86
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_cache_holds_what_was_written_as_it_grows_and_loses_rows(dtype):
+@pytest.mark.parametrize("first_read", [4, 30, 50])
+def test_the_cache_holds_what_was_written_as_it_grows_and_loses_rows(dtype, first_read):
     torch.manual_seed(0)
     (keys, values), [layer] = torch.randn(2, 4, 2, 50, 8, dtype=dtype), reserved_cache(1, 50).layers
     layer.update(keys[:, :, :3], values[:, :, :3])
@@ -82,7 +87,10 @@ def test_the_cache_holds_what_was_written_as_it_grows_and_loses_rows(dtype):
             layer.batch_select_indices(kept := torch.tensor([3, 1]))
             keys, values = keys[kept], values[kept]
         found = layer.update(keys[:, :, end - 1 : end], values[:, :, end - 1 : end])
-        assert torch.equal(found[0], keys[:, :, :end]) and torch.equal(found[1], values[:, :, :end])
+        assert layer.get_seq_length() == found[0].shape[2] == end
+        if end >= first_read:
+            assert torch.equal(found[0].mT, keys[:, :, :end].mT)
+            assert torch.equal(torch.stack([found[1]])[0], values[:, :, :end])
 
 
 def test_a_frozen_product_has_the_plain_ones_value_and_gradient():

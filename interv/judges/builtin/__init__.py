@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from interv._util import memory
 from interv._util.cache import file_digest
 from interv.errors import InputError
 from interv.judges.languages import is_prose, is_short, language
@@ -62,7 +63,9 @@ class BuiltinRater:
         for indices in np.split(np.arange(len(pairs)), np.flatnonzero(np.diff(sizes)) + 1):
             batch = [pairs[index] for index in indices]
             with _from_the_hub():
-                readings = self._reader.read(batch)
+                reader = self._reader
+                with memory.reusing():
+                    readings = reader.read(batch)
             yield {
                 pair: {
                     "coherence": self._coherence(pair, windows, parameters),

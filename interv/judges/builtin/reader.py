@@ -66,7 +66,6 @@ class Reader:
     @torch.inference_mode()
     def read(self, pairs: Sequence[tuple[str, str]]) -> list[list[Reading]]:
         """The windows of each text, which must not be blank."""
-        memory.reuse()
         owners, windows = [], []
         for owner, (prompt, text) in enumerate(pairs):
             for window in self._windows(prompt.strip(), text):
