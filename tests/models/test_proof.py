@@ -13,7 +13,7 @@ from interv.models.proving import proof_arguments
 from interv.traces.proof import prove
 from tests import literal
 from tests.models import families
-from tests.support import GPT2, SMOL
+from tests.support import FAMILIES, GPT2, SMOL
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -60,6 +60,13 @@ def test_a_model_that_breaks_an_assumption_is_refused(tiny, part, fault, reason)
         backend = LocalBackend(loaded_checkpoint(model, tokenizer), None, None, None)
         with pytest.raises(InputError, match=reason):
             _ = backend.model
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_usual_families_pass_with_a_shared_cache(tiny, family):
+    """A fault in it would otherwise only make them slower."""
+    backend = LocalBackend(open_checkpoint(tiny(family)), "cpu", None, None)
+    assert backend.model and backend._options_work
 
 
 def test_a_second_embedding_that_missed_its_tokens_is_caught(tmp_path):
