@@ -101,7 +101,7 @@ def _run_steps(
     for step in tracer.iter[: batch["steps"]]:
         if skips and step > 0:
             if len(state["rows"]) < rows:
-                model.inputs = _of_rows(*model.inputs, state["rows"])
+                model.inputs = _of_rows(model.inputs, state["rows"])
             embedding.input = state["history"][:, -1:].to(embedding.input.device, copy=True)
         edit_layers(model, layout, batch, edits, state)
         output = head(head.input[:, -1:].clone()) if skips else head.output[:, -1:]
@@ -137,8 +137,9 @@ def _drop_ended(state: dict[str, Any]) -> list[Edit]:
     return keep_rows(state, kept)
 
 
-def _of_rows(args: tuple[Any, ...], given: dict[str, Any], rows: Tensor) -> tuple[Any, Any]:
+def _of_rows(inputs: tuple[Any, dict[str, Any]], rows: Tensor) -> tuple[Any, Any]:
     """A step's inputs [..., rows, positions] for some of the rows. transformers still counts them all."""
+    args, given = inputs
     by_row = {name: value for name, value in given.items() if isinstance(value, Tensor) and value.dim() > 1}
     return args, {**given, **{name: value[..., rows.to(value.device), :] for name, value in by_row.items()}}
 

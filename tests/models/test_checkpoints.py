@@ -34,7 +34,8 @@ def opened(loaded=None, tokenizer=None, **settings):
 
 
 def prompts(backend):
-    return proof_arguments(backend.checkpoint)["batch"]["prompts"]
+    batch = proof_arguments(backend.checkpoint)["batch"]
+    return [batch["prompts"][index] for index in batch["prompt_of_row"]]
 
 
 def ours(backend):
