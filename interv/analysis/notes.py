@@ -65,8 +65,8 @@ def notes(results: "Results") -> list[str]:
         found.append("Coherence is from the builtin judge, whose scores can't be compared with the paper's.")
         if "french" in info.topics:
             found.append(
-                "The builtin judge was measured on English alone, and can favour French that ignores its "
-                "prompt. Confirm the results for french with a language model as --judge."
+                "The builtin judge was compared with people in English alone. Confirm the results for french "
+                "with a language model as --judge."
             )
     if rows["transfer"].any():
         found.append('A method marked "transferred" uses an artifact made for a sibling checkpoint.')

@@ -1,0 +1,13 @@
+"""`ramp` with less of its push back after the topic appears. docs/control.md has the command and the result."""
+
+from torch import Tensor
+
+from interv.traces.schedule import AFTER_HIT, ramp
+
+
+def no_push(step: int, steps: int, hit: Tensor, paused: Tensor, restart: Tensor, begun: Tensor) -> Tensor:
+    return ramp(step, steps, hit, paused, restart, begun).clamp(min=0)
+
+
+def half_push(step: int, steps: int, hit: Tensor, paused: Tensor, restart: Tensor, begun: Tensor) -> Tensor:
+    return ramp(step, steps, hit, paused, restart, begun).clamp(min=AFTER_HIT / 2)
