@@ -67,7 +67,7 @@ def choose(on_choosing: Run) -> list[Entry]:
     return [(*key, max(rates, key=lambda d: (min(rates[d], ENOUGH), -d))) for key, rates in tried.items()]
 
 
-def line(entry: Entry, rows: pl.DataFrame, clean: pl.DataFrame) -> str:
+def line(entry: Entry, rows: pl.DataFrame, clean: pl.DataFrame, forms: dict[str, tuple[str, ...]]) -> str:
     paired = rows.join(clean, on=["topic", "prompt_id"], suffix="_clean")
     change = pl.col("coherence") - pl.col("coherence_clean")
     sums = paired.group_by("prompt_id").agg(change.sum(), pl.len()).sort("prompt_id")[:, 1:].to_numpy()
@@ -76,6 +76,7 @@ def line(entry: Entry, rows: pl.DataFrame, clean: pl.DataFrame) -> str:
     hits = rows["first_hit"].drop_nulls().to_numpy()
     floor = clean.select(counting.floor(pl.col("coherence"), BUDGET)).item()
     coherent = pl.col("success") & (pl.col("coherence") >= floor).fill_null(False)
+    coherent &= ~counting.parroting(rows, forms)
     cells = [
         *entry[:2],
         f"{entry[2] or ''}",
@@ -127,7 +128,7 @@ def main(argv: list[str] | None = None) -> None:
     )
     print("| --- " * 10 + "|")
     for entry, rows in found.items():
-        print(line(entry, rows, found[CLEAN]))
+        print(line(entry, rows, found[CLEAN], {topic.name: topic.forms for topic in inputs.topics}))
     if args.out:
         pl.concat(found.values()).write_parquet(args.out)
 

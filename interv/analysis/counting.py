@@ -1,8 +1,10 @@
 """Which texts count: those that reach their goal, with a coherence of at least the floor.
 
+A success doesn't count if it only repeats prompting's request.
 An A/B item has no text to judge, so it counts if its condition's KL is within the run's budget.
 """
 
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
 import polars as pl
@@ -10,6 +12,7 @@ import polars as pl
 from interv.analysis.conditions import SETTINGS, describe
 from interv.analysis.wording import WORDS
 from interv.errors import InputError
+from interv.metrics.parroting import parrots
 from interv.store.info import RunInfo
 from interv.store.schema import CONDITION
 
@@ -24,6 +27,7 @@ WHY = pl.coalesce(
     pl.when("coherent_success").then(pl.lit("coherent success")),
     pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", _NOUN)),
     pl.when(achieved=False).then(pl.format("no {}", _NOUN)),
+    pl.when("parrots").then(pl.lit("only repeats the request")),
     pl.when(pl.col("kl").is_null(), about="choices").then(pl.lit("KL not measured")),
     pl.when(about="choices").then(pl.lit("over the KL budget")),
     pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
@@ -39,6 +43,18 @@ def check_budget(budget: float) -> None:
 def floor(clean: pl.Expr, budget: float) -> pl.Expr:
     """Rounded, so that a text exactly on the floor counts whatever the order of the sum."""
     return (clean.mean() - budget).round(9).clip(LOWEST_FLOOR)
+
+
+def parroting(rows: pl.DataFrame, forms: Mapping[str, Sequence[str]]) -> pl.Series:
+    """For each row, whether it owes its success to a copy of prompting's template."""
+    asked = rows.select("text", "template", "topic", "goal", "success").with_row_index()
+    asked = asked.drop_nulls().filter(pl.col("topic").is_in(list(forms)), goal="promote", success=True)
+    found = [
+        index
+        for index, text, template, topic, *_ in asked.iter_rows()
+        if parrots(text, template, topic, forms[topic])
+    ]
+    return pl.repeat(False, len(rows), eager=True).scatter(found, True).alias("parrots")
 
 
 def label(
@@ -71,7 +87,8 @@ def label(
     conditions = conditions.with_columns(
         about=pl.lit(about, ABOUT_WHAT), kl_budget=pl.lit(kl_budget, pl.Float64)
     )
-    rows = _beside(rows, conditions, *SETTINGS)
+    forms = {name: topic.forms for name, topic in info.topics.items()} if info else {}
+    rows = _beside(rows.with_columns(parroting(rows, forms)), conditions, *SETTINGS)
     # A random order that nobody picked, and in which adding prompts moves none past another.
     ids = sorted(rows["prompt_id"].unique(), key=lambda name: sha256(name.encode()).digest())
     order = pl.DataFrame({"prompt_id": ids}, {"prompt_id": pl.String}).with_row_index("turn")
@@ -87,10 +104,11 @@ def label(
     achieved = pl.when(goal="suppress").then(pl.when("had").then(~success)).otherwise(success)
     coherent = coherence >= pl.col("floor") if kl_budget is None else pl.col("kl") <= kl_budget
     coherent = pl.when(coherent.is_not_null().any().over("condition")).then(coherent.fill_null(False))
+    earned = (achieved & ~pl.col("parrots")).cast(pl.Int8)
     return rows.with_columns(
         achieved=achieved,
         coherent=coherent,
-        coherent_success=(achieved.cast(pl.Int8) * coherent.cast(pl.Int8)).cast(pl.Boolean),
+        coherent_success=(earned * coherent.cast(pl.Int8)).cast(pl.Boolean),
         # Paired by prompt, so that a condition with rows still missing isn't held to other prompts' mean.
         coherence_change=coherence - pl.col("clean_coherence"),
         # The topic is the first word. A detector's success has no position, so it is null.

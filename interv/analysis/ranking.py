@@ -37,6 +37,7 @@ class Ranking:
         self._turn, self._inviting = self.cells["turn"].to_numpy(), self.cells["inviting"].to_numpy()
         self._topic = self.cells["topic"].rank("dense").to_numpy()
         near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
+        near &= ~pl.col("parrots")
         self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
         self.boards: dict[Entry, tuple[str, str]] = {}
         for (goal, series, site), own in self.chosen.group_by(ENTRY, maintain_order=True):

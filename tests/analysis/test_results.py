@@ -218,3 +218,12 @@ def test_french_scored_by_the_builtin_judge_earns_a_note(judge, noted):
 
 def test_a_rate_is_never_rounded_to_none_or_all():
     assert [wording.percent(value) for value in (0, 0.002, 0.998, 1)] == ["0%", "<1%", ">99%", "100%"]
+
+
+def test_a_prompted_text_that_only_repeats_the_request_doesnt_count():
+    run = stored([Ladder("prompting", [0, 1], [0, 0])], topics=("coffee",), noise=0)
+    copied = (pl.col("method") == "prompting") & pl.col("success") & pl.col("prompt").str.contains("[05] ")
+    copy = pl.lit(" rain. Let's talk about coffee.")
+    results = changed(run, text=pl.when(copied).then(copy).otherwise("text"))
+    assert results.tables["leaderboard"].select("counted", "texts", "raw_success").row(0) == (19, 24, 1)
+    assert results.tables["counted"].filter(counts=False)["why"].to_list() == ["only repeats the request"] * 5
