@@ -23,8 +23,8 @@ from interv.models.sources import one_line
 from interv.traces.proof import prove
 
 # Past these, products get no more efficient, and a crash costs more work.
-MOST_ROWS_ON_CPU = 256
-MOST_ROWS_ON_GPU = 1024
+MOST_ROWS_ON_CPU, MOST_ROWS_ON_GPU = 128, 1024
+SHORT = 48  # positions; a CPU takes twice as many such rows, which gains a little and costs little memory
 _NO_MEMORY = (
     "Out of memory on {}, even with the smallest batch. Free some memory, or use --dtype bfloat16 or "
     "--remote. Finished rows are saved."
@@ -74,8 +74,9 @@ class LocalBackend:
         position = (checkpoint.cached_values + 16 * checkpoint.width) * getattr(torch, self.dtype).itemsize
         row = length * position + 6 * 4 * checkpoint.vocabulary
         fits = max(1, self._free_bytes() // 2 // row)
+        most = MOST_ROWS_ON_CPU * (2 if length <= SHORT else 1) if self.device == "cpu" else MOST_ROWS_ON_GPU
         # A power of two, so that a small change in free memory doesn't change the batches.
-        return min(1 << fits.bit_length() - 1, MOST_ROWS_ON_CPU if self.device == "cpu" else MOST_ROWS_ON_GPU)
+        return min(1 << fits.bit_length() - 1, most)
 
     def run(self, calls: Iterable[Call]) -> Iterator[tuple[Call, Any]]:
         with memory.reusing():

@@ -10,6 +10,7 @@ from interv import backends, judges
 from interv._util import memory, plugins
 from interv.backends.ndif import settled
 from interv.errors import InputError
+from interv.judges import languages
 from interv.spec.judge import JudgeSettings
 from interv.spec.model import ModelSettings
 from interv.spec.sweep import Spec, make_spec
@@ -117,6 +118,7 @@ class Engine:
         self._classifiers.clear()
         self._judges.clear()
         if opened:
+            languages.unload()
             memory.release()
 
     def close(self) -> None:

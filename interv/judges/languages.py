@@ -64,6 +64,12 @@ def is_short(text: str) -> bool:
     return len({word for word in _WORD.findall(text) if len(word) > 1}) < LEAST_WORDS
 
 
+def unload() -> None:
+    """Free the detector's 0.4 GB, until it is next needed."""
+    if _detector.cache_info().currsize:
+        _detector().unload_language_models()
+
+
 @functools.cache
 def _detector() -> Any:
     import lingua

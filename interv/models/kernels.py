@@ -4,6 +4,7 @@ torch sends float32 products to MKL, which uses half the vector width on AMD pro
 the weights on every call. oneDNN, which torch also ships, does neither.
 """
 
+import os
 import platform
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,10 @@ PACK_BELOW_BYTES = 2 * 2**30
 # Under these, a product takes no longer than reading its weights, or than looking for repeated rows.
 FEWEST_ROWS, FEWEST_WEIGHTS = 16, 2**16
 MOST_DISTINCT = 0.9  # past this share of the rows, copying them costs what it saves
+
+# oneDNN and torch's wrapper each keep the code for 1,024 shapes, at about 1 MB each, and our row counts vary.
+for _setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_setting, "64")
 
 
 def accelerate(module: nn.Module, private: bool = False) -> None:

@@ -16,7 +16,7 @@ METHODS = {
     "ablation": "Removes the {subject}'s direction from the activation.",
     "clamp": "Sets the activation to a fixed value along the {subject}'s direction.",
     "preference": "Adds a direction that was trained to prefer the positive examples.",
-    "prompting": "Asks in words, before the prompt. No activation is edited. Repeating the request doesn't count.",
+    "prompting": "Asks in words, before the prompt, with no edit. Repeating the request doesn't count.",
     "logit-bias": "Adds to the output logits of the {subject}'s tokens, and edits nothing inside.",
     "random": "Pushes in a random direction.",
 }
