@@ -66,14 +66,14 @@ def once_for_each_row(product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     if x.shape[:-1].numel() < FEWEST_ROWS or x.requires_grad:
         return product(x)
     rows = x.reshape(-1, x.shape[-1]).contiguous()
-    bits = rows.view(getattr(torch, f"int{8 * x.itemsize}")).numpy()
-    marks = bits[:, :: bits.shape[1] // 32 | 1].sum(1)
-    _, first, place = np.unique(marks, return_index=True, return_inverse=True)
-    copies = np.flatnonzero(first[place] != np.arange(len(rows)))
-    if len(first) > MOST_DISTINCT * len(rows) or not np.array_equal(bits[copies], bits[first[place[copies]]]):
+    bits = rows.view(getattr(torch, f"int{8 * x.itemsize}"))
+    marks = bits.numpy()[:, :: x.shape[-1] // 32 | 1].sum(1)
+    if len(set(marks.tolist())) > MOST_DISTINCT * len(marks):
         return product(x)
-    distinct = product(rows.index_select(0, torch.from_numpy(first)))
-    return distinct.index_select(0, torch.from_numpy(place)).view(*x.shape[:-1], -1)
+    first, place = map(torch.from_numpy, np.unique(marks, return_index=True, return_inverse=True)[1:])
+    if not torch.equal(bits.index_select(0, first[place]), bits):
+        return product(x)
+    return product(rows.index_select(0, first)).index_select(0, place).view(*x.shape[:-1], -1)
 
 
 def frozen_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
