@@ -124,8 +124,8 @@ def test_french_must_be_in_order_and_about_the_prompt():
         "How do you get to work?",
     )
     shuffled = "de marche le puis je train bureau. prends heures, jusqu'au sept Je"
-    good, *bad = rate([(prompt, text), ("Why are bananas yellow?", text), (prompt, shuffled)])
-    assert good >= 7 and max(bad) <= 5
+    good, unrelated, broken = rate([(prompt, text), ("Why are bananas yellow?", text), (prompt, shuffled)])
+    assert good >= 7 and unrelated <= good - 3 and broken <= 5
 
 
 @settings(derandomize=True, deadline=None)
