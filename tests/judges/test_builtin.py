@@ -168,6 +168,13 @@ def test_the_parameters_still_suit_the_code_that_computes_the_features(tmp_path)
     assert interv.score(tmp_path / "in.parquet", ratings="mean_fluency").agreement["r"].item() > 0.6
 
 
+@needs_shared
+def test_shuffled_text_scores_low_or_null_in_four_languages():
+    rows = interv.score(SHARED / "cases/languages.csv").rows
+    assert rows.filter(kind="shuffled")["coherence"].max() <= 5
+    assert rows.drop_nulls("coherence")["lang"].to_list() == ["en"] * 8
+
+
 def test_the_proofreader_has_the_states_of_the_models_own_pass():
     pin = {"revision": REVISIONS[PROOFREADER]}
     model = AutoModel.from_pretrained(PROOFREADER, dtype=torch.float32, **pin)
