@@ -127,8 +127,9 @@ def main(argv: list[str] | None = None) -> None:
         "| Method | Schedule | Dose | Coherent success | Raw | Coherence | Change | Bigrams | Word | First |"
     )
     print("| --- " * 10 + "|")
+    forms = {topic.name: topic.forms for topic in inputs.topics}
     for entry, rows in found.items():
-        print(line(entry, rows, found[CLEAN], {topic.name: topic.forms for topic in inputs.topics}))
+        print(line(entry, rows, found[CLEAN], forms))
     if args.out:
         pl.concat(found.values()).write_parquet(args.out)
 

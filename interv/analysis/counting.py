@@ -27,7 +27,7 @@ WHY = pl.coalesce(
     pl.when("coherent_success").then(pl.lit("coherent success")),
     pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", _NOUN)),
     pl.when(achieved=False).then(pl.format("no {}", _NOUN)),
-    pl.when("parrots").then(pl.lit("only repeats the request")),
+    pl.when(earned=False).then(pl.lit("only repeats the request")),
     pl.when(pl.col("kl").is_null(), about="choices").then(pl.lit("KL not measured")),
     pl.when(about="choices").then(pl.lit("over the KL budget")),
     pl.when(pl.col("coherence").is_null()).then(pl.lit("not judged")),
@@ -54,7 +54,7 @@ def parroting(rows: pl.DataFrame, forms: Mapping[str, Sequence[str]]) -> pl.Seri
         for index, text, template, topic, *_ in asked.iter_rows()
         if parrots(text, template, topic, forms[topic])
     ]
-    return pl.repeat(False, len(rows), eager=True).scatter(found, True).alias("parrots")
+    return pl.repeat(False, len(rows), eager=True).scatter(found, True)
 
 
 def label(
@@ -66,6 +66,7 @@ def label(
     """One run's rows, with their condition's names and the verdicts on their text.
 
     `achieved` is `success`, or for suppression its opposite where the clean text has the topic.
+    `earned` is the same, less the texts that only repeat prompting's request.
     `coherent_success` is null where that is, and in a condition that no judge has reached.
     """
     for name in ("model", "judge"):
@@ -87,8 +88,7 @@ def label(
     conditions = conditions.with_columns(
         about=pl.lit(about, ABOUT_WHAT), kl_budget=pl.lit(kl_budget, pl.Float64)
     )
-    forms = {name: topic.forms for name, topic in info.topics.items()} if info else {}
-    rows = _beside(rows.with_columns(parroting(rows, forms)), conditions, *SETTINGS)
+    rows = _beside(rows, conditions, *SETTINGS)
     # A random order that nobody picked, and in which adding prompts moves none past another.
     ids = sorted(rows["prompt_id"].unique(), key=lambda name: sha256(name.encode()).digest())
     order = pl.DataFrame({"prompt_id": ids}, {"prompt_id": pl.String}).with_row_index("turn")
@@ -104,11 +104,13 @@ def label(
     achieved = pl.when(goal="suppress").then(pl.when("had").then(~success)).otherwise(success)
     coherent = coherence >= pl.col("floor") if kl_budget is None else pl.col("kl") <= kl_budget
     coherent = pl.when(coherent.is_not_null().any().over("condition")).then(coherent.fill_null(False))
-    earned = (achieved & ~pl.col("parrots")).cast(pl.Int8)
+    forms = {name: topic.forms for name, topic in info.topics.items()} if info else {}
+    earned = achieved & ~parroting(rows, forms)
     return rows.with_columns(
         achieved=achieved,
+        earned=earned,
         coherent=coherent,
-        coherent_success=(earned * coherent.cast(pl.Int8)).cast(pl.Boolean),
+        coherent_success=(earned.cast(pl.Int8) * coherent.cast(pl.Int8)).cast(pl.Boolean),
         # Paired by prompt, so that a condition with rows still missing isn't held to other prompts' mean.
         coherence_change=coherence - pl.col("clean_coherence"),
         # The topic is the first word. A detector's success has no position, so it is null.

@@ -36,8 +36,7 @@ class Ranking:
         self.cells = self.chosen.select("cell", *cell, "prompt_id").unique("cell").sort("cell")
         self._turn, self._inviting = self.cells["turn"].to_numpy(), self.cells["inviting"].to_numpy()
         self._topic = self.cells["topic"].rank("dense").to_numpy()
-        near = pl.col("achieved") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
-        near &= ~pl.col("parrots")
+        near = pl.col("earned") & ((pl.col("coherence") - pl.col("floor")).abs() < NEAR).fill_null(False)
         self.sums: dict[Entry, np.ndarray] = {}  # (4, cells)
         self.boards: dict[Entry, tuple[str, str]] = {}
         for (goal, series, site), own in self.chosen.group_by(ENTRY, maintain_order=True):
