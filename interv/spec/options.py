@@ -202,6 +202,7 @@ class SweepOptions(TuneOptions, total=False):
     questions: Annotated[
         Any, Setting("Prompts with an `answer`, for accuracy. Default: bundled.", "FILE", "data")
     ]
+    harness: Annotated[Names, grid("An lm-eval task to score the chosen doses on.", "TASK", "name")]
     kl_budget: Annotated[float, Setting("For --choices: the most KL. Default: 0.1.", "NATS", "positive", 0.1)]
     shard: Annotated[str | tuple[int, int], Setting("Run part I of N, from 1.", "I/N", "shard", **_MACHINE)]
 
