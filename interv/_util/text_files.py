@@ -7,6 +7,7 @@ from interv._util import progress
 from interv.errors import InputError
 
 MAX_BYTES = 200_000_000
+_SAMPLE = 20_000  # bytes; chardet takes ten seconds for each megabyte
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat model's reply
 
 
@@ -34,16 +35,12 @@ def check_size(path: Path, size: int) -> None:
 
 def read_decoded(path: Path, most_bytes: int = MAX_BYTES) -> str:
     """A file's text, with every line ending as a newline, and no Markdown fence around it."""
-    from chardet import EncodingEra, detect
-
     content = read_bytes(path)
     if len(content) > most_bytes:
         raise InputError(
             f"{path} is over the limit of {most_bytes // 10**6} MB. Check that it is the right file."
         )
-    found = detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=MAX_BYTES, prefer_superset=True)
-    # No name is given to text with many control characters, such as a terminal's colours.
-    encoding = found["encoding"] or "utf-8"
+    encoding = _encoding(content)
     try:
         text = content.decode(encoding)
     except UnicodeError:
@@ -55,3 +52,20 @@ def read_decoded(path: Path, most_bytes: int = MAX_BYTES) -> str:
     # Joined files have a byte-order mark at each join.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
     return fenced[1] + fenced[2] if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _encoding(content: bytes) -> str:
+    """UTF-8 if it can be, or else chardet's guess from the lines that aren't plain ASCII."""
+    from chardet import EncodingEra, detect
+
+    if b"\0" in content:  # UTF-16 or 32. It is repeated since chardet needs 20 characters to tell those.
+        sample = content[:_SAMPLE] * 20
+    elif _is_utf8(content):
+        return "utf-8"
+    else:
+        sample = b"\n".join(line for line in content.splitlines() if not line.isascii())
+    return detect(sample[:_SAMPLE], encoding_era=EncodingEra.MODERN_WEB)["encoding"] or "cp1252"
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
