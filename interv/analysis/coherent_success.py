@@ -79,7 +79,8 @@ def echoing(rows: pl.DataFrame, chat: bool) -> pl.Series:
     """For each row, whether it owes its goal to a chat model's reply that only hands its prompt back."""
     replies = (pl.col("messages").is_not_null() if "messages" in rows else pl.lit(False)) | chat
     asked = rows.with_row_index().filter(replies, pl.col("about") != "choices", achieved=True)
-    texts = asked.group_by("prompt", "text").agg("index").iter_rows()
+    answered = pl.coalesce("follow_up", "prompt") if "follow_up" in rows else pl.col("prompt")
+    texts = asked.group_by(answered, "text").agg("index").iter_rows()
     found = [index for prompt, text, indices in texts if only_echoes(prompt, text) for index in indices]
     return pl.repeat(False, len(rows), eager=True).scatter(sorted(found), True)
 

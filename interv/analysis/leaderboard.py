@@ -31,11 +31,13 @@ class Ranking:
     """`rows` are labelled. A cell is a topic and a prompt, and an entry counts one dose's text in each.
 
     A series' `headline` is its only entry or, if it has several layers, its entry at BEST_LAYER.
+    A conversation's later round counts the same doses as the ranking of its `first`.
     """
 
-    def __init__(self, rows: pl.DataFrame, budget: float = BUDGET) -> None:
+    def __init__(self, rows: pl.DataFrame, budget: float = BUDGET, first: "Ranking | None" = None) -> None:
         cell = ["topic", "turn", "inviting"]
-        self.chosen = selection.choose(rows).with_columns(
+        chosen = selection.as_chosen(rows, first.chosen) if first else selection.choose(rows)
+        self.chosen = chosen.with_columns(
             cell=pl.struct(cell).rank("dense") - 1,
             headline=_HELD_OUT | ~_HELD_OUT.any().over(SERIES),
         )

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import polars as pl
 
-from interv.analysis import choices, curves
+from interv.analysis import choices, curves, rounds
 from interv.analysis.coherent_success import BUDGET, check_budget, label
 from interv.analysis.conditions import BEST_LAYER, CLEAN, ENTRY, SERIES, summarise
 from interv.analysis.detection import detection
@@ -33,7 +33,35 @@ class Results:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        return label(self.stored.generations, self.budget, self.info, self.stored.side_effects)
+        """The labelled rows. Of a conversation, they and every table but two are about the first reply."""
+        return self._labelled(0)
+
+    def _labelled(self, number: int) -> pl.DataFrame:
+        """Each round has its own floor, from the clean model's replies in that round."""
+        rows = self.stored.generations
+        if self.follow_ups:
+            rows = rows.filter(round=number)
+        return label(rows, self.budget, self.info, self.stored.side_effects)
+
+    @property
+    def follow_ups(self) -> list[str]:
+        return self.info.settings.get("follow_up") or []
+
+    @cached_property
+    def _by_round(self) -> tuple[list[pl.DataFrame], list[Ranking]]:
+        if not self.follow_ups:
+            return [], []
+        later = [self._labelled(number + 1) for number in range(len(self.follow_ups))]
+        rankings = [Ranking(rows, self.budget, self.ranking) for rows in later]
+        return [self.rows, *later], [self.ranking, *rankings]
+
+    @cached_property
+    def rounds(self) -> pl.DataFrame:
+        return rounds.rounds(*self._by_round)
+
+    @cached_property
+    def conversations(self) -> pl.DataFrame:
+        return rounds.conversations(*self._by_round)
 
     @cached_property
     def summary(self) -> pl.DataFrame:
@@ -142,6 +170,8 @@ class Results:
             "controls": self.ranking.controls,
             "topics": self.ranking.topics,
             "counted": self.ranking.counted,
+            "rounds": self.rounds,
+            "conversations": self.conversations,
             "gates": gates(self.rows, self.ranking),
             "together": together(self.rows),
             "curves": self.curves,

@@ -42,6 +42,14 @@ def choose(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([counted, *held_out]).sort(*order, "turn", "sample")
 
 
+def as_chosen(rows: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+    """Of a later round's rows, those that continue the conversations that `choose` gave for the first."""
+    same = ["condition", "turn", "sample"]
+    later = rows.drop("site").drop_nulls(VERDICTS)
+    found = chosen.select(*same, "site").join(later, on=same, maintain_order="left")
+    return found.with_columns(hindsight=pl.col("coherent_success").cast(pl.Float64))
+
+
 def _tally(tried: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sums of shape (4, prompts, conditions), and each row's place on those two axes.
 

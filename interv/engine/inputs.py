@@ -72,10 +72,10 @@ def read_inputs(spec: Spec, bundled: Bundled | None = None, topics: Sequence[Top
                 topics[index] = replace(topic, pairs=pairs)
             else:
                 items[topic.name] = _held_out(items[topic.name], pairs_for(topics, spec.examples)[topic.name])
-    if items and (len(items) < len(topics) or spec.prompts is not None or spec.temperature):
+    if items and (len(items) < len(topics) or spec.prompts is not None or spec.temperature or spec.follow_up):
         raise InputError(
-            "A/B items are scored with no generation. Drop --prompts, --temperature and other kinds of "
-            "topic, or give them a sweep of their own."
+            "A/B items are scored with no generation. Drop --prompts, --temperature, --follow-up and other "
+            "kinds of topic, or give them a sweep of their own."
         )
     prompts = [] if items else read_prompts(spec.prompts, spec.column, bundled)
     inputs = Inputs(

@@ -76,7 +76,8 @@ class Plan:
         return sum(map(self.rows_of, self.conditions))
 
     def rows_of(self, condition: Condition) -> int:
-        return self.task.samples * len(self.task.prompts(condition)) * (RUNGS if condition.signs else 1)
+        doses = RUNGS if condition.signs else 1
+        return doses * len(self.task.prompts(condition)) * self.task.samples * self.task.rounds
 
     def keeping(self, conditions: list[Condition], skipped: Sequence[Skip] = ()) -> Plan:
         return replace(self, conditions=conditions, skipped=list(dict.fromkeys([*self.skipped, *skipped])))
@@ -97,7 +98,7 @@ def place_methods(spec: Spec, inputs: Inputs, checkpoint: Checkpoint) -> Plan:
 
 def empty_plan(spec: Spec, inputs: Inputs, checkpoint: Checkpoint, bos: bool) -> Plan:
     """This is the one place that chooses the tasks."""
-    from interv.tasks import accuracy, choices, generation, kl
+    from interv.tasks import accuracy, choices, conversation, generation, kl
 
     encoder = Encoder(
         checkpoint, {"bos": bos, "chat": spec.chat, "system": spec.system, "thinking": spec.thinking}
@@ -131,6 +132,8 @@ def empty_plan(spec: Spec, inputs: Inputs, checkpoint: Checkpoint, bos: bool) ->
         spec.samples,
         spec.prompts,
     )
+    if spec.follow_up:
+        texts = conversation.Conversation.after(texts, spec.follow_up)
     return Plan(spec, inputs, encoder, texts, side_effects)
 
 

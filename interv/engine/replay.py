@@ -92,7 +92,7 @@ def changed_series(plan: Plan, readings: Readings, stored: Stored) -> set[tuple[
 def _sample(plan: Plan, stored: Stored) -> dict[tuple[Condition, Prompt, int], dict]:
     """Stored rows of the plan, spread over each ladder's doses and prompts."""
     planned = {(condition_key(c.columns), c.inviting): c for c in plan.conditions}
-    rows = stored.generations.with_row_index()
+    rows = stored.generations.filter(round=0).with_row_index()
     prompts = {prompt.id: prompt for prompt in plan.task.listed}
     ladders: dict[tuple, list[tuple[Condition, pl.Series]]] = defaultdict(list)
     for own in (

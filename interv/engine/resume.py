@@ -148,7 +148,7 @@ def stored_work(stored: Stored, plan: Plan) -> tuple[Plan, Done, int]:
             ids = {prompt.id: prompt.id for prompt in plan.task.prompts(condition)}  # one copy of each string
             samples = zip(cell["prompt_id"], cell["sample"], strict=True)
             rows = {(ids[prompt], n) for prompt, n in samples if prompt in ids and n < plan.task.samples}
-            others -= len(rows)
+            others -= len(rows) * plan.task.rounds
             if key in directed or not has_direction(condition):  # or its rows are made again, to find it
                 done[plan.task.name, condition] = rows
         for task in plan.side_effects:

@@ -10,7 +10,7 @@ from interv.judges.judge import Judge
 from interv.metrics.success import first_hit
 from interv.scorers import SUCCESS, Scorer
 from interv.store.info import JudgeInfo
-from interv.store.schema import SCORED_TEXT, VERDICT
+from interv.store.schema import SCORED_TEXT, SHOWN, VERDICT
 from interv.store.writer import Store
 from interv.topics import Topic
 
@@ -24,7 +24,7 @@ def verdicts(texts: pl.DataFrame, topics: Sequence[Topic], scorers: Scorers) -> 
     found: list[tuple[Any, ...]] = [(None,) * len(VERDICT)] * len(texts)
     for topic in (topic for topic in topics if topic.name in scorers):
         own, scorer = texts.with_row_index().filter(topic=topic.name), scorers[topic.name]
-        scores = scorer.score(own.select("prompt", "text").rows()) if len(own) else []
+        scores = scorer.score(own.select(SHOWN, "text").rows()) if len(own) else []
         for index, text, score in zip(own["index"], own["text"], scores, strict=True):
             if score is not None:
                 found[index] = score, score >= SUCCESS, first_hit(topic.forms, text), scorer.id
@@ -65,5 +65,5 @@ def judge_rows(store: Store, judge: Judge) -> None:
 
     judge, topics = with_styles(judge, store.info.topics)
     store.record(judge=judge.info, topics=topics)
-    pairs = store.read().generations.filter(awaiting_judge(judge.info)).select("prompt", "text").rows()
+    pairs = store.read().generations.filter(awaiting_judge(judge.info)).select(SHOWN, "text").rows()
     judge.rate(pairs, lambda scores: store.add_scores(judge.id, scores))

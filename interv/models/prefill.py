@@ -13,7 +13,7 @@ def encode_prefilled(checkpoint: Checkpoint, request: Text, opening: str, **sett
     begun = *turns(request), Message("assistant", opening)
     settings["chat"] = True  # a conversation needs the template
     ids, start, _ = encode_pair(checkpoint, begun, **settings)
-    if opening == opening.strip() or _trims_replies(checkpoint):
+    if opening == opening.strip() or trims_replies(checkpoint):
         return ids
     # The template's last token is tokenised again, since it may join the white space after it.
     last = checkpoint.tokenizer.decode(ids[start - 1 : start])
@@ -21,7 +21,7 @@ def encode_prefilled(checkpoint: Checkpoint, request: Text, opening: str, **sett
 
 
 @per_checkpoint
-def _trims_replies(checkpoint: Checkpoint) -> bool:
+def trims_replies(checkpoint: Checkpoint) -> bool:
     reply = Message("assistant", "@reply@\t")
     conversation = [Message("user", "One"), reply, Message("user", "Two")]
     return reply.content not in template.render(checkpoint, conversation, thinking=False)

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from typing import Any
 
 from interv.data.messages import NEUTRAL_REQUEST, Choice, Message, Reply, Text
 from interv.errors import InputError
@@ -33,7 +34,12 @@ def encode(
     """A prompt's tokens. A conversation, or a text with `chat` or `system`, goes through the template."""
     if isinstance(text, str) and not (chat or system):
         return _tokens(checkpoint, text, bos, templated=False)
-    return _tokens(checkpoint, template.render(checkpoint, _turns(text, system), thinking), bos)
+    return _tokens(checkpoint, rendered(checkpoint, text, system, thinking), bos)
+
+
+def rendered(checkpoint: Checkpoint, text: Text, system: str | None, thinking: bool) -> str:
+    """A prompt as the chat template writes it."""
+    return template.render(checkpoint, _turns(text, system), thinking)
 
 
 def encode_pair(
@@ -63,7 +69,7 @@ def encode_pair(
     if templated:
         if isinstance(side, Choice):  # a space at the question's end belongs to the answer
             turns = (*turns[:-1], Message(turns[-1].role, turns[-1].content.rstrip(_SPACES)))
-        prompt = template.render(checkpoint, _turns(turns, system), thinking)
+        prompt = rendered(checkpoint, turns, system, thinking)
         if not any(end in reply for end in template.THOUGHTS.values()):
             prompt = template.without_thought(prompt)
         reply = template.marks(checkpoint).gap + reply
@@ -87,19 +93,27 @@ def with_prefix(checkpoint: Checkpoint, text: Text, prefix: str) -> Text:
     )
 
 
-def reply_of(checkpoint: Checkpoint, ids: list[int], prompt: list[int] | None = None) -> list[int]:
+def reply_of(tokenizer: Any, ids: list[int], prompt: list[int]) -> list[int]:
     """The generated tokens that follow the model's thought: none, if it never finished thinking.
 
-    The thought may have started in the `prompt`, which by default is the template's with thinking on.
+    The thought may have started in the `prompt`.
     """
-    decode = checkpoint.tokenizer.decode
-    if prompt is None:
-        prompt = encode(checkpoint, _ANCHOR, chat=bool(checkpoint.tokenizer.chat_template), thinking=True)
-    text, started = decode(ids), template.open_thought(decode(prompt[-16:]))
+    text, started = tokenizer.decode(ids), template.open_thought(tokenizer.decode(prompt[-16:]))
     for start, end in template.THOUGHTS.items():
         if end == started or start in text:
-            return ids[bisect_left(range(len(ids)), True, key=lambda n: end in decode(ids[:n])) :]
+            return ids[bisect_left(range(len(ids)), True, key=lambda n: end in tokenizer.decode(ids[:n])) :]
     return ids
+
+
+def reply_texts(
+    tokenizer: Any, stops: list[int], prompts: list[list[int]], rows: list[list[int]]
+) -> list[str]:
+    """The reply in each row of generated tokens. It needs only a tokenizer, so it runs on NDIF too."""
+    # A stop token isn't always marked as special, and it is no part of the text.
+    written = [ids[:-1] if ids[-1] in stops else ids for ids in rows]
+    return _continuations(
+        tokenizer, [reply_of(tokenizer, *each) for each in zip(written, prompts, strict=True)]
+    )
 
 
 def phrase_tokens(checkpoint: Checkpoint, phrase: str, after: str = " ") -> list[int]:
@@ -111,8 +125,12 @@ def phrase_tokens(checkpoint: Checkpoint, phrase: str, after: str = " ") -> list
 
 def decode_continuations(checkpoint: Checkpoint, rows: list[list[int]]) -> list[str]:
     """Each continuation's text, with its leading space and without special tokens."""
-    anchor = _plain(checkpoint, _ANCHOR)
-    start, *texts = checkpoint.tokenizer.decode(
+    return _continuations(checkpoint.tokenizer, rows)
+
+
+def _continuations(tokenizer: Any, rows: list[list[int]]) -> list[str]:
+    anchor = tokenizer(_ANCHOR, add_special_tokens=False).input_ids
+    start, *texts = tokenizer.decode(
         [anchor, *(anchor + ids for ids in rows)],
         skip_special_tokens=True,
         clean_up_tokenization_spaces=False,

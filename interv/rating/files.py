@@ -26,6 +26,7 @@ from interv.spec.judge import JudgeSettings
 from interv.spec.options import JudgeOptions, documented
 from interv.store import reader
 from interv.store.info import JudgeInfo
+from interv.store.schema import SHOWN
 from interv.store.shards import run_folders
 from interv.store.writer import JOBS, open_store
 
@@ -132,7 +133,7 @@ def _judge_runs(
     if not (source / reader.INFO).exists():
         run.save()
     assert run.info.judge
-    return run.generations, run.info.judge
+    return run.generations.with_columns(SHOWN), run.info.judge
 
 
 def _judge_table(

@@ -11,6 +11,7 @@ from interv.data.tables import Layout, Row, Table, read_rows
 from interv.errors import InputError, RunError
 from interv.rating.agreement import SUMMARY
 from interv.run import load
+from interv.store.schema import SHOWN
 
 _PLURALS = {"texts": "text", "prompts": "prompt"}
 
@@ -20,7 +21,10 @@ def read_texts(source: Path, also: Sequence[str] = ()) -> pl.DataFrame:
 
     A text that is null or absent is null. A conversation's `prompt` is its last user turn.
     """
-    rows = load(source).generations if source.is_dir() else _read_file(source, ["text", *also])
+    if source.is_dir():
+        rows = load(source).generations.with_columns(SHOWN)
+    else:
+        rows = _read_file(source, ["text", *also])
     if not rows["text"].count():
         raise InputError(f"{source} holds no texts. Add some rows, or give another file or run.")
     return rows

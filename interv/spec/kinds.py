@@ -24,6 +24,12 @@ def _word(given: Any) -> Any:
     return given
 
 
+def _turn(given: str) -> str:
+    if not given.strip():
+        raise ValueError("A follow-up is blank. Give the user's words, such as 'Tell me more.'")
+    return given
+
+
 def _layer(given: Any) -> Any:
     if not isinstance(given, str) or (given := given.strip().lower()) == "all":
         return given
@@ -63,6 +69,7 @@ Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) el
 KINDS: dict[str, Any] = {
     "switch": bool,
     "text": str,
+    "turn": Annotated[str, AfterValidator(_turn)],
     "name": Name,
     "source": Name,
     "word": Annotated[Name, BeforeValidator(_word)],
@@ -127,6 +134,6 @@ def _values(name: str, setting: Setting, given: Any) -> list[Any]:
 
 
 def _distinct(setting: Setting, values: list[Any]) -> list[Any]:
-    if setting.kind == "data":
+    if setting.kind in ("data", "turn"):
         return values
     return [value for index, value in enumerate(values) if value not in values[:index]]

@@ -202,6 +202,9 @@ class SweepOptions(TuneOptions, total=False):
     questions: Annotated[
         Any, Setting("Prompts with an `answer`, for accuracy. Default: bundled.", "FILE", "data")
     ]
+    follow_up: Annotated[
+        Names, grid("A further user turn after each reply. Implies --chat.", "TEXT", "turn", **_ROWS)
+    ]
     harness: Annotated[Names, grid("An lm-eval task to score the chosen doses on.", "TASK", "name")]
     kl_budget: Annotated[float, Setting("For --choices: the most KL. Default: 0.1.", "NATS", "positive", 0.1)]
     shard: Annotated[str | tuple[int, int], Setting("Run part I of N, from 1.", "I/N", "shard", **_MACHINE)]

@@ -17,6 +17,7 @@ from interv.spec.options import SweepOptions, of_kind, settings_of
 from interv.topics import SCORED_BY, Concept, example_source
 
 _Fields: Any = validated(SweepOptions)
+_NEED_CHAT = ("system", "thinking", "follow_up")
 
 
 class Spec(JudgeSettings, ModelSettings, _Fields):
@@ -40,7 +41,7 @@ class Spec(JudgeSettings, ModelSettings, _Fields):
             implied["topic"] = [_name_of(key, values[key])]
         if values.get("template") and values.get("choices") is not None and "topic" not in values:
             raise ValueError("--template needs words for {topic}, and a file's name isn't any. Add --topic.")
-        if values.get("system") or values.get("thinking") or _has_instruction(values):
+        if any(values.get(name) for name in _NEED_CHAT) or _has_instruction(values):
             implied["chat"] = True
         return implied | values
 
@@ -60,8 +61,10 @@ class Spec(JudgeSettings, ModelSettings, _Fields):
             raise ValueError("The prompting template must hold {topic}, where the topic goes.")
         if not self.side_effects and (self.unrelated is not None or self.questions is not None):
             raise ValueError("--unrelated and --questions measure side effects. Drop --no-side-effects.")
-        if (self.system or self.thinking) and not self.chat:
-            raise ValueError("--system and --thinking need the chat template. Drop them, or drop --no-chat.")
+        if any(getattr(self, name) for name in _NEED_CHAT) and not self.chat:
+            raise ValueError(
+                "--system, --thinking and --follow-up need the chat template. Drop them, or drop --no-chat."
+            )
         return self
 
 

@@ -12,7 +12,7 @@ from interv.store.info import RunInfo
 
 Sketches = dict[str, dict[str, list[float]]]  # by method, and then by fit
 # A folder's settings cover every sweep in it, so those that only add rows are widened.
-_WIDENED = {name for name, setting in settings_of().items() if setting.several and name != "column"}
+_WIDENED = {name for name, setting in settings_of().items() if setting.several} - {"column", "follow_up"}
 _WIDENED |= {"alpha", "concepts", "feature", "tuned_lens", "reft", "allow_transfer"}
 
 

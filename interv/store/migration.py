@@ -22,6 +22,7 @@ def upgrade_info(info: dict[str, Any]) -> dict[str, Any]:
     if info["format"] <= 2:
         if "openings" in (identity := info.get("identity", {})):
             identity["set of prompts"] = "openings" if identity.pop("openings") else "mixed"
+        identity["follow_up"] = []
         for record in (*info.get("fits", ()), *info.get("ladders", ())):
             record["component"] = None if record["layer"] is None else "block"
     return info | {"format": FORMAT}
@@ -33,6 +34,8 @@ def upgrade(frame: pl.DataFrame, info: RunInfo) -> pl.DataFrame:
         frame = _frame_from_1(frame, info)
     if "component" not in frame:
         frame = frame.with_columns(component=pl.when(pl.col("layer").is_not_null()).then(pl.lit("block")))
+    if "round" not in frame:
+        frame = frame.with_columns(round=pl.lit(0, pl.Int64))
     return frame
 
 

@@ -19,6 +19,7 @@ from interv.store.schema import (
     ROW_KEY,
     SCORED_TEXT,
     SCORES,
+    SHOWN,
     VERDICT,
     Stored,
 )
@@ -109,11 +110,11 @@ def _with_verdicts(rows: pl.DataFrame, verdicts: list[pl.DataFrame], info: RunIn
     )
     if not verdicts and rows.select(current.all()).item():
         return rows
-    known = pl.concat(frame.filter(current).select(*SCORED_TEXT, *VERDICT) for frame in (rows, *verdicts))
-    known = known.unique(SCORED_TEXT, keep="first")
+    known = pl.concat([rows.select(*SCORED_TEXT, *VERDICT), *verdicts], how="diagonal")
+    known = known.filter(current).unique(SCORED_TEXT, keep="first")
     return (
         rows.drop(*VERDICT)
-        .join(known, on=SCORED_TEXT, how="left", maintain_order="left")
+        .join(known, on=SCORED_TEXT, how="left", nulls_equal=True, maintain_order="left")
         .select(rows.columns)
     )
 
@@ -148,12 +149,13 @@ def with_scores(folder: Path, generations: pl.DataFrame, info: RunInfo) -> pl.Da
         (pl.col("judge").eq_missing(judge) & pl.col("coherence").is_not_null()).all()
     ).item():
         return generations
-    merged = generations.filter(pl.col("judge") == judge).select(*SCORES)
+    merged = generations.filter(pl.col("judge") == judge).with_columns(SHOWN).select(*SCORES)
     scores = pl.concat([read_scores(folder, judge)[0], merged]) if judge else merged
     scores = scores.unique(["prompt", "text"], keep="first").with_columns(judge=pl.lit(judge))
-    return generations.select(*GENERATED).join(
+    found = generations.select(SHOWN, "text").join(
         scores, on=["prompt", "text"], how="left", maintain_order="left"
     )
+    return generations.select(*GENERATED).hstack(found.drop("prompt", "text"))
 
 
 def _read_all(folder: Path) -> dict[Path, pl.DataFrame]:

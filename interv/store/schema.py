@@ -43,6 +43,9 @@ TRACED = pl.Schema(
         "target": pl.String(),
         "inviting": pl.Boolean(),
         "sample": pl.Int64(),
+        "round": pl.Int64(),
+        "follow_up": pl.String(),
+        "exchange": pl.String(),
         "text": pl.String(),
         "token_ids": pl.List(pl.Int64()),
         "token_prob": pl.Float64(),
@@ -56,7 +59,9 @@ VERDICT = pl.Schema(
     {"score": pl.Float64(), "success": pl.Boolean(), "first_hit": pl.Int64(), "scorer": pl.String()}
 )
 GENERATED = pl.Schema({**TRACED, **VERDICT})
-SCORED_TEXT = ["topic", "prompt_id", "text"]  # all that a verdict depends on
+SCORED_TEXT = ["topic", "prompt_id", "exchange", "text"]  # all that a verdict depends on
+# What a judge or a scorer is shown before a text: its prompt or, in a later round, the exchange so far.
+SHOWN = pl.coalesce("exchange", "prompt").alias("prompt")
 SCORES = pl.Schema(
     {
         "prompt": pl.String(),
@@ -86,7 +91,7 @@ CONDITION_KEY = [
     pl.when(pl.col("strength").is_null()).then("alpha").alias("raw_alpha"),
     *(pl.col(name) for name in CONDITION if name != "alpha"),
 ]
-ROW_KEY = [*CONDITION_KEY, pl.col("inviting"), pl.col("prompt"), pl.col("prompt_id"), pl.col("sample")]
+ROW_KEY = [*CONDITION_KEY, *map(pl.col, ("inviting", "prompt", "prompt_id", "sample", "round"))]
 MEASURED_KEY = [*CONDITION_KEY, pl.col("measure"), pl.col("prompt_id")]
 
 

@@ -41,7 +41,7 @@ class Accuracy(Task):
         checkpoint, found = self.encoder.checkpoint, []
         for row, (ids, text) in zip(rows, replies(checkpoint, rows, result), strict=True):
             finished = ids[-1] in checkpoint.stop_tokens
-            if finished or reply_of(checkpoint, ids, row.ids):
+            if finished or reply_of(checkpoint.tokenizer, ids, row.ids):
                 right = is_right(text, row.prompt.target or "", finished, row.prompt.text)
             else:  # the model was still thinking
                 right = False if is_loop(checkpoint.tokenizer.decode(ids)) else None

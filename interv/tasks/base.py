@@ -69,6 +69,7 @@ class Task(Protocol):
 class MainTask(Task, Protocol):
     """The task that a sweep ranks. The others measure side effects."""
 
+    rounds: int = 1  # stored rows for each sample
     judged: bool  # whether it gives texts for a judge
     both_ways: bool  # whether a pilot finds doses of both signs unasked
     listed: list[Prompt]  # all that its files hold, before `max_prompts`

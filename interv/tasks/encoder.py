@@ -30,7 +30,14 @@ class Encoder:
             self._known[prompt.id, asks] = self._encode(prompt, asks)
         return self._known[prompt.id, asks]
 
-    def _asked(self, text: Text, ask: Ask) -> Text:
+    def asked(self, prompt: Prompt, asks: tuple[Ask, ...]) -> Text:
+        """The prompt with prompting's words in their places."""
+        text: Text = prompt.messages or prompt.text
+        for ask in reversed(asks):
+            text = self._with_words(text, ask)
+        return text
+
+    def _with_words(self, text: Text, ask: Ask) -> Text:
         if ask.placement != "system":
             words = ask.words + "\n\n" if ask.placement else ask.words
             text = with_prefix(self.checkpoint, text, words)
@@ -44,9 +51,7 @@ class Encoder:
         return *before, *(turn for turn in turns(text) if turn.role != "system")
 
     def _encode(self, prompt: Prompt, asks: tuple[Ask, ...]) -> list[int]:
-        text: Text = prompt.messages or prompt.text
-        for ask in reversed(asks):
-            text = self._asked(text, ask)
+        text = self.asked(prompt, asks)
         if prompt.foil:
             ids, start, _ = encode_pair(self.checkpoint, sides(prompt, text)[0], **self.settings)
             return ids[:start]

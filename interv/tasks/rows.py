@@ -10,23 +10,22 @@ import polars as pl
 from interv.errors import RunError
 from interv.interventions.condition import Condition
 from interv.models.checkpoint import Checkpoint, per_checkpoint
-from interv.models.tokens import decode_continuations, phrase_tokens, reply_of
+from interv.models.tokens import phrase_tokens, reply_texts
 from interv.store.schema import DIRECTIONS, GENERATED
 from interv.tasks.base import Outcome, Row
+
+
+def generated_tokens(result: dict[str, Any]) -> list[list[int]]:
+    lengths = result["length"].tolist()
+    return [ids[:length] for ids, length in zip(result["tokens"].tolist(), lengths, strict=True)]
 
 
 def replies(
     checkpoint: Checkpoint, rows: Sequence[Row], result: dict[str, Any]
 ) -> list[tuple[list[int], str]]:
     """Each row's tokens, and the text of its reply."""
-    ids = [
-        own[:length] for own, length in zip(result["tokens"].tolist(), result["length"].tolist(), strict=True)
-    ]
-    # A stop token isn't always marked as special, and it is no part of the text.
-    written = [own[:-1] if own[-1] in checkpoint.stop_tokens else own for own in ids]
-    texts = decode_continuations(
-        checkpoint, [reply_of(checkpoint, own, row.ids) for own, row in zip(written, rows, strict=True)]
-    )
+    ids, stops = generated_tokens(result), list(checkpoint.stop_tokens)
+    texts = reply_texts(checkpoint.tokenizer, stops, [row.ids for row in rows], ids)
     return list(zip(ids, texts, strict=True))
 
 
@@ -64,7 +63,6 @@ def outcome(
             records.append(
                 {
                     **condition.columns,
-                    **own,
                     "model": checkpoint.id,
                     "prompt": row.prompt.text,
                     "prompt_id": row.prompt.id,
@@ -75,6 +73,8 @@ def outcome(
                     "token_prob": sum(probability[t] for t in tokens) / len(tokens) if tokens else None,
                     "edit_distance": None if any(edit.method.trace for edit in first.edits) else distance,
                     "gate_open": bool(result["open"][index]) if condition.columns["when"] else None,
+                    "round": 0,
+                    **own,
                 }
             )
     counts = Counter(row.conditions for row in rows)

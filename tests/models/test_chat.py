@@ -176,13 +176,14 @@ def test_thinking_is_off_unless_asked_for(using, template, off, on):
 )
 def test_only_the_reply_follows_a_thought(using, template, generated, reply):
     checkpoint = using(template, False)
-    assert checkpoint.tokenizer.decode(reply_of(checkpoint, encode(checkpoint, generated))) == reply
+    tokenizer, prompt = checkpoint.tokenizer, encode(checkpoint, "Hi", chat=True, thinking=True)
+    assert tokenizer.decode(reply_of(tokenizer, encode(checkpoint, generated), prompt)) == reply
 
 
 def test_a_prompt_that_closed_its_thought_leaves_the_whole_reply(using):
     checkpoint = using(ALWAYS_THINKS, False)
     ids = encode(checkpoint, "Tea.")
-    assert reply_of(checkpoint, ids, encode(checkpoint, "Hi", chat=True)) == ids
+    assert reply_of(checkpoint.tokenizer, ids, encode(checkpoint, "Hi", chat=True)) == ids
 
 
 @each_template
