@@ -13,7 +13,7 @@ from interv._util import memory, progress
 from interv.data.messages import Text, text_of
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
-from interv.models.kernels import frozen_product
+from interv.models.kernels import accelerate_training, frozen_product
 from interv.models.tokens import encode_pair
 from interv.models.weights import out_of_memory
 from interv.traces.capture import spanned
@@ -34,6 +34,8 @@ class Differentiable:
 
     def __init__(self, module: Any, checkpoint: Checkpoint, **encoding: Any) -> None:
         self.module, self.checkpoint, self.encoding = module, checkpoint, encoding
+        if not checkpoint.is_quantised:
+            accelerate_training(module)
         self._most_texts = sys.maxsize  # in a batch, since one ran out of memory
 
     def tokens(self, text: Text | Tokens) -> Tokens:

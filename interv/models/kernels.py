@@ -71,22 +71,39 @@ def once_for_each_row(product: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return product(rows.index_select(0, first)).index_select(0, place).view(*x.shape[:-1], -1)
 
 
+def accelerate_training(module: nn.Module) -> None:
+    """The same kernel for a frozen model that gradients pass through. It adds no copy of the weights."""
+    from transformers.pytorch_utils import Conv1D
+
+    for child in module.modules():
+        if "forward" in vars(child) or type(child) not in (nn.Linear, Conv1D):
+            continue
+        weight = child.weight.detach() if type(child) is nn.Linear else child.weight.detach().T
+        if weight.device.type == "cpu" and weight.dtype == torch.float32 and _suits_onednn(weight.dtype):
+            vars(child)["forward"] = partial(_frozen_linear, weight=weight, back=weight.T, bias=child.bias)
+
+
 def frozen_product(weight: Tensor) -> Callable[[Tensor], Tensor]:
     """x ↦ x·weight, with a gradient for x alone."""
     if weight.device.type != "cpu" or not _suits_onednn(weight.dtype):
         return lambda x: x @ weight
-    forward, backward = _packed(weight.T), _packed(weight)
+    return partial(_frozen_linear, weight=_packed(weight.T), back=_packed(weight), bias=None)
 
-    class Product(torch.autograd.Function):
-        @staticmethod
-        def forward(_: Any, x: Tensor) -> Tensor:
-            return _linear(x.detach(), forward, None)
 
-        @staticmethod
-        def backward(_: Any, *gradients: Tensor) -> Tensor:
-            return _linear(gradients[0], backward, None)
+def _frozen_linear(x: Tensor, weight: Tensor, back: Tensor, bias: Tensor | None) -> Tensor:
+    """`back` is the transpose of `weight`."""
+    return _FrozenLinear.apply(x, weight, back, bias)
 
-    return Product.apply
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, back: Tensor, bias: Tensor | None) -> Tensor:
+        context.back = back
+        return _linear(x.detach(), weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return _linear(gradients[0], context.back, None), None, None, None
 
 
 def _packed(weight: Tensor) -> Tensor:
