@@ -14,6 +14,7 @@ from interv.analysis.coherent_success import NO_RULES, Rules
 from interv.analysis.conditions import PAPER
 from interv.errors import InputError, RunError
 from interv.interventions.intervention import Intervention
+from interv.metrics.loops import repeats_itself
 from interv.report import words as say
 from interv.report.score import Score, label, score
 from interv.workbench.search import Candidate, first_look, search
@@ -91,15 +92,21 @@ def search_and_confirm(
         made.append(generate([(index, searched[prompt]) for index, prompt in pairs]))
         rows = made[-1].with_columns(achieved="success", about=pl.lit("topic"))
         earned = pl.col("success") & ~coherent_success.echoing(rows, rules.chat)
+        # As in a sweep, no loop gains by a style's lower floor. The clean texts come first, and set both.
+        usual = made[0].select(coherent_success.floor(pl.col("coherence"), budget)).item()
+        if style and usual:
+            loops = pl.Series([repeats_itself(text) for text in rows["text"]])
+            earned &= ~(loops & (pl.col("coherence") < usual)).fill_null(False)
         return rows.select(earned, "coherence").cast(pl.Float64).to_numpy()
 
+    style = next((topic.style for topic in rules.topics.values()), None)
     clean = evaluate([(None, prompt) for prompt in range(len(searched))])
     if np.isnan(clean[:, 1]).all():
         raise RunError(
             "The judge scored none of the clean texts, so there is no floor to reach. Try another."
         )
     floor = made[0].select(coherent_success.floor(pl.col("coherence"), budget)).item()
-    if style := next((topic.style for topic in rules.topics.values()), None):
+    if style:
         floor = style.floor(floor, float(np.nanmean(clean[:, 1])), budget)
     outcome = search(candidates, clean, evaluate, floor, limit - len(prompts) - len(held_out), seed)
     confirmation, searching = None, sum(map(len, made))

@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 from scipy.special import ndtr
 
+from interv.analysis.coherent_success import Rules
 from interv.report.score import Score, score
+from interv.store.info import StyleCheck, TopicInfo
 from interv.store.migration import upgrade_score
 from interv.workbench.confirm import allowance, search_and_confirm
 from interv.workbench.search import Candidate
@@ -121,3 +123,25 @@ def test_a_format_1_score_is_never_taken_for_coherent_success():
         0.02,
     )
     assert found.lines()[0].split() == ["raw", "success", "90%;", "clean", "2%"]
+
+
+def test_no_loop_gains_by_a_styles_lower_floor_in_the_search():
+    style = StyleCheck(judge="rule", examples=20, mean=4, level=4, least=1.5, auc={})
+    rules = Rules({"tea": TopicInfo(forms=[], words=[], style=style)})
+    loop, sound = "Arr arr arr " * 8, "Ahoy, there be tea in the hold."
+
+    def generate(pairs):
+        rows = []
+        for index, prompt in pairs:
+            if index is None:
+                rows.append((prompt, sound, False, 7.0))
+            elif CANDIDATES[index].method == "a":
+                rows.append((prompt, loop, True, 4.0))
+            else:
+                rows.append((prompt, sound, PROMPTS.index(prompt) % 3 > 0, 4.0))
+        frame = pl.DataFrame(rows, schema=["prompt_id", "text", "success", "coherence"], orient="row")
+        return CLEAN_AND_EDITED[[int(index is not None) for index, _ in pairs]].with_columns(frame)
+
+    limit = allowance(CANDIDATES, PROMPTS, None)
+    tuned = search_and_confirm(TABLE, CANDIDATES, PROMPTS, generate, 1, limit, 0, rules)
+    assert CANDIDATES[tuned.winner].method != "a" and tuned.confirmed
