@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import interv
 from interv import InputError
 from interv.models.presets import find_preset
 from interv.spec.sweep import make_spec
@@ -67,3 +68,13 @@ def test_a_users_presets_extend_and_override(tmp_path, monkeypatch):
     assert find_preset("mine").checkpoints == ["lab/model"] and find_preset("lab/model").layer == 4
     assert (find_preset("gpt2").checkpoints, find_preset("gpt2").layer) == (["openai-community/gpt2"], 6)
     assert find_preset("llama3-8b").layer == 25
+
+
+def test_a_plan_prints_as_a_summary(tiny):
+    plan = interv.plan_sweep(model=tiny(), method=["steering", "prompting"], topic="snow", max_prompts=3)
+    assert str(plan).splitlines()[1:4] == [
+        "Methods: clean, steering, prompting",
+        "Topics: snow",
+        "Prompts: 3",
+    ]
+    assert f"Rows: {plan.rows}" in str(plan) and len(str(plan)) < 300

@@ -54,6 +54,18 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan: {self.checkpoint.id}, {len(self.conditions):,} conditions, {self.rows:,} rows>"
 
+    def __str__(self) -> str:
+        methods = dict.fromkeys(condition.series for condition in self.conditions)
+        lines = [
+            f"Model: {self.checkpoint.id}",
+            f"Methods: {', '.join(methods)}",
+            f"Topics: {', '.join(topic.name for topic in self.topics)}",
+            f"Prompts: {len(self.scored_prompts):,}",
+            f"Rows: {self.rows:,}",
+        ]
+        left_out = dict.fromkeys(f"Left out: {skip.method} ({skip.reason})" for skip in self.skipped)
+        return "\n".join([*lines, *left_out, *self.notes])
+
     @property
     def checkpoint(self) -> Checkpoint:
         return self.encoder.checkpoint
