@@ -21,6 +21,7 @@ def detection(fits: pl.DataFrame, summary: pl.DataFrame, topics: pl.DataFrame) -
         at="layer",
         file="artifact",
         index="feature",
+        fitted_for="positions",
     )
     first, last = pl.coalesce("from_layer", "layer"), pl.coalesce("from_layer", "last_layer")
     same = pl.col("file").eq_missing(pl.col("artifact")) & pl.col("index").eq_missing(pl.col("feature"))
@@ -29,6 +30,7 @@ def detection(fits: pl.DataFrame, summary: pl.DataFrame, topics: pl.DataFrame) -
         .unique([*ENTRY, "topic"], maintain_order=True)
         .join(fits, on=["method", "topic", "component"], maintain_order="left")
         .filter(pl.col("at").is_between(first, last), same | (first < last))
+        .filter(pl.col("fitted_for").is_null() | (pl.col("fitted_for") == pl.col("positions")))
         .group_by(*ABOUT, "topic", maintain_order=True)
         .agg(pl.col("auc", "auc_low", "auc_high").mean(), pl.col("auc_examples").min())
         .join(

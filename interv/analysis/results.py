@@ -142,7 +142,7 @@ class Results:
         """What was fitted for each method, topic and layer, with its evidence, such as a probe's accuracy."""
         fits = [fit.model_dump() for fit in self.info.fits]
         table = pl.DataFrame(
-            fits, schema={**_SITE, "component": pl.String, "artifact": pl.String, "feature": pl.Int64}
+            fits, schema={**_SITE, "component": str, "positions": str, "artifact": str, "feature": int}
         )
         evidence = [fit["evidence"] for fit in fits]
         keys = [key for e in evidence for key, value in e.items() if isinstance(value, int | float | str)]

@@ -95,6 +95,7 @@ def fit_infos(plan: Plan, more_evidence: Mapping[Fit, dict[str, Any]]) -> list[F
             layer=layer,
             component=edit.columns["component"],
             from_layer=edit.from_layer,
+            positions=edit.positions if edit.method.fits_positions else None,
             artifact=artifact.name if artifact else None,
             feature=fit.feature,
             evidence=fit.evidence | more_evidence.get(fit, {}),

@@ -79,6 +79,7 @@ class FitInfo(BaseModel):
     layer: int | None
     component: str | None = None
     from_layer: int | None = None
+    positions: str | None = None  # for a method that is fitted for them
     artifact: str | None = None
     feature: int | None = None
     evidence: dict[str, Any] = {}

@@ -34,7 +34,7 @@ def same_sketch(old: list[float], new: list[float], rounding: float = 1e-3) -> b
 def merge_info(old: RunInfo, new: RunInfo) -> RunInfo:
     """The run.json of a folder that holds the rows of both."""
     fits = {
-        (f.method, f.topic, f.layer, f.component, f.from_layer, f.artifact, f.feature): f
+        (f.method, f.topic, f.layer, f.component, f.from_layer, f.positions, f.artifact, f.feature): f
         for f in old.fits + new.fits
     }
     # A method that was unavailable before may have run since.

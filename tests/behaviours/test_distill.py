@@ -228,3 +228,9 @@ def test_each_is_planned_only_where_it_can_run(tiny, obedient):
         planned(model=tiny(), method="distill-linear")
     with pytest.raises(InputError, match="distill has no strength. Give --alpha"):
         planned(model=tiny(), method="distill", strength=0.5)
+
+
+def test_each_of_its_positions_keeps_its_own_evidence_as_a_run_widens(tiny, tmp_path):
+    for positions in ("last", "all"):
+        fits = sweep(tiny("llama"), tmp_path, method="distill", positions=positions, layer=1).tables["fits"]
+    assert fits["positions"].to_list() == ["last", "all"] and fits["loss"].n_unique() == 2
