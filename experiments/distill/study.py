@@ -1,0 +1,58 @@
+"""Does a distilled edit beat the best prompt? This makes the runs, and `figures` reads them.
+
+Each stage resumes. The traits folder holds optimistic.json and dramatic.json from assistant-axis.
+"""
+
+import argparse
+from pathlib import Path
+
+import interv
+
+SPEC, QUESTIONS = (Path(__file__).with_name(name) for name in ("study.toml", "questions.tsv"))
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+# The methods' settings were tried only on the first group.
+GROUPS = {
+    "tuning": ["numbered-list", "ends-with-question", "optimistic"],
+    "held-out": ["brief", "pirate", "dramatic"],
+}
+TRAITS, ARMS = ("optimistic", "dramatic"), ("distill", "distill-linear", "prompting")
+
+
+def sweep(group: str, traits: Path, out: Path) -> None:
+    topics = [str(traits / f"{name}.json") if name in TRAITS else name for name in GROUPS[group]]
+    interv.sweep(SPEC, topic=topics, out=out / group)
+    run = interv.sweep(SPEC, topic=topics, method="distill", with_prompt=True, out=out / group)
+    for name in GROUPS[group]:
+        for arm in ARMS:
+            run.intervention(arm, topic=name).save(out / "edits" / name / arm, force=True)
+
+
+def accuracy(group: str, out: Path) -> None:
+    """A hundred questions would be too slow at every dose, so only the chosen ones answer them."""
+    for name in GROUPS[group]:
+        interv.sweep(
+            intervention=[out / "edits" / name / arm for arm in ARMS],
+            questions=QUESTIONS,
+            max_prompts=1,
+            max_new_tokens=40,
+            dtype="bfloat16",
+            judge="none",
+            out=out / "accuracy" / name,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=[*GROUPS, "large"])
+    parser.add_argument("--traits", type=Path, default=Path("traits"))
+    parser.add_argument("--out", type=Path, default=Path("runs/distill"))
+    args = parser.parse_args()
+    if args.stage == "large":
+        interv.sweep(SPEC, model=LARGE, topic=["brief", "pirate"], method=ARMS, out=args.out / "large")
+    else:
+        sweep(args.stage, args.traits, args.out)
+        accuracy(args.stage, args.out)
+
+
+if __name__ == "__main__":
+    main()
