@@ -225,12 +225,9 @@ def _edit_positions(model: Any, layout: dict[str, Any], edit: Edit, hidden: Tens
     if _step(state) > 0 or edit["positions"] == "last":
         hidden[rows, -1] = _edited(model, layout, edit, hidden[rows, -1].float(), dtype, state).to(dtype)
         return
-    for part in (
-        _prompt_positions(edit["positions"], state)
-        .to(hidden.device)[rows]
-        .nonzero()
-        .split(_POSITIONS_TOGETHER)
-    ):
+    # A cache may hold the prompt's start.
+    chosen = _prompt_positions(edit["positions"], state)[:, -hidden.shape[1] :]
+    for part in chosen.to(hidden.device)[rows].nonzero().split(_POSITIONS_TOGETHER):
         own, position = part.unbind(1)
         if len(own):
             x = hidden[rows[own], position].float()

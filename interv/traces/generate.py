@@ -61,7 +61,8 @@ def generate(
     inputs = {name: value[batch["prompt_of_row"]] for name, value in prompts.items()}
     length = prompts["input_ids"].shape[1]
     cache = new_cache(length + batch["steps"]) if new_cache else None
-    if new_cache and length > 1 and not reaches_prompt(edits):  # no edit can reach all but the last token
+    # No edit can reach all but the last token. A conversation's cache holds those already.
+    if cache is not None and length > 1 and not reaches_prompt(edits) and not cache.get_seq_length():
         read_prompts(model, layout, [ids[:-1] for ids in batch["prompts"]], batch["prompt_of_row"], cache)
     options = {**_PLAIN_DECODING, **({} if cache is None else {"past_key_values": cache})}
     # Skipping the head would hide it from a user's own code, and leave a second embedding the wrong tokens.
