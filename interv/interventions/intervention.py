@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,26 @@ class Intervention(Origin, frozen=True):
     @property
     def strength(self) -> float | None:
         return self.edits[0].columns["strength"] if len(self.edits) == 1 else None
+
+    def on(
+        self,
+        model: Any,
+        *,
+        prompt_length: int | Sequence[int] | None = None,
+        tokenizer: Any = None,
+        allow_transfer: bool = False,
+    ) -> AbstractContextManager[None]:
+        """Edit a transformers or peft model inside a `with` block, and then leave it as it was.
+
+        with intervention.on(model):
+            model.generate(**inputs)
+
+        A forward pass takes its text as a prompt. To score a reply too, say how many of each row's tokens
+        are the prompt with `prompt_length`. `tokenizer` is for a model whose own can't be found.
+        """
+        from interv.interventions.bind import on
+
+        return on(self, self.edits, model, tokenizer, prompt_length, allow_transfer)
 
     def bind(
         self, model: Any, *, start: int | None = None, allow_transfer: bool = False
