@@ -10,6 +10,7 @@ from interv.analysis.conditions import BEST_LAYER, CLEAN, ENTRY, SERIES, summari
 from interv.analysis.detection import detection
 from interv.analysis.examples import examples
 from interv.analysis.gates import gates
+from interv.analysis.harness import harness
 from interv.analysis.leaderboard import Ranking
 from interv.analysis.selection import VERDICTS
 from interv.analysis.similarity import similarity
@@ -183,6 +184,7 @@ class Results:
             "choices": self.choices,
             "steerability": self.steerability,
             "detection": detection(self.fits, self.summary, self.ranking.topics),
+            "harness": harness(self.stored.folders, self.summary, self.best_conditions),
             "fits": self.fits,
             "sampled": self.sampled,
             "skipped": self.skipped,

@@ -23,8 +23,8 @@ from interv.spec.sweep import Spec
 
 
 def grid_key(spec: Spec) -> str:
-    """Equal for the shards of one sweep, and for one sweep under different judges."""
-    ignored = (*JudgeSettings.model_fields, *affecting("machine"))
+    """Equal for the shards of one sweep, and for one sweep under different judges or benchmarks."""
+    ignored = (*JudgeSettings.model_fields, *affecting("machine"), "harness", "harness_limit")
     settings = {
         name: value for name, value in as_data(spec, changed_only=True).items() if name not in ignored
     }

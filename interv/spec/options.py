@@ -205,7 +205,8 @@ class SweepOptions(TuneOptions, total=False):
     follow_up: Annotated[
         Names, grid("A further user turn after each reply. Implies --chat.", "TEXT", "turn", **_ROWS)
     ]
-    harness: Annotated[Names, grid("An lm-eval task to score the chosen doses on.", "TASK", "name")]
+    harness: Annotated[Names, grid("An lm-eval task, or its YAML file, to score on.", "TASK", "name")]
+    harness_limit: Annotated[int, Setting("Score a task's first N items. Default: all.", "N", "count")]
     kl_budget: Annotated[float, Setting("For --choices: the most KL. Default: 0.1.", "NATS", "positive", 0.1)]
     shard: Annotated[str | tuple[int, int], Setting("Run part I of N, from 1.", "I/N", "shard", **_MACHINE)]
 

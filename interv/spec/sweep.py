@@ -61,6 +61,8 @@ class Spec(JudgeSettings, ModelSettings, _Fields):
             raise ValueError("The prompting template must hold {topic}, where the topic goes.")
         if not self.side_effects and (self.unrelated is not None or self.questions is not None):
             raise ValueError("--unrelated and --questions measure side effects. Drop --no-side-effects.")
+        if self.harness_limit and not self.harness:
+            raise ValueError("--harness-limit shortens an lm-eval task. Name one with --harness.")
         if any(getattr(self, name) for name in _NEED_CHAT) and not self.chat:
             raise ValueError(
                 "--system, --thinking and --follow-up need the chat template. Drop them, or drop --no-chat."
@@ -137,6 +139,8 @@ def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
         values[name] = found if isinstance(values[name], list) else found[0]
     if os.path.isfile(folder / str(values.get("instruction"))):
         values["instruction"] = path(values["instruction"], True)
+    if "harness" in values:
+        values["harness"] = [path(t, str(t).endswith((".yaml", ".yml"))) for t in listed(values["harness"])]
     if "topic" in values:  # only an AxBench folder or a trait file is a path
         values["topic"] = [
             str(folder / t) if axbench_folder(folder / str(t)) or _is_trait(folder / str(t)) else t

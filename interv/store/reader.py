@@ -51,7 +51,7 @@ def read_folder(folder: Path) -> Stored:
 
 def read_measured(folder: Path, info: RunInfo) -> tuple[pl.DataFrame, list[Path]]:
     """Every side effect that was measured, and the files of those that aren't merged."""
-    parts, whole = _read_all(folder / MEASURING), _read(folder / SIDE_EFFECTS)
+    parts, whole = _read_all(folder / MEASURING), read_frame(folder / SIDE_EFFECTS)
     rows = _joined(MEASURED, [whole, *parts.values()], info)
     return rows.filter(pl.struct(MEASURED_KEY).is_first_distinct()).sort(MEASURED_KEY), list(parts)
 
@@ -82,8 +82,10 @@ def read_rows(folder: Path, info: RunInfo) -> tuple[pl.DataFrame, pl.DataFrame, 
     """All the rows, their mean directions, and the files of unmerged work that were read."""
     # Parts go first: one that vanishes meanwhile has been merged into the files read after.
     parts = _read_all(folder / PARTS)
-    verdicts, rows = _read_all(folder / VERDICTS), _read(folder / ROWS)
-    directions = None if rows is None else _read(folder / MEAN_DIRECTIONS)  # they are means of those rows
+    verdicts, rows = _read_all(folder / VERDICTS), read_frame(folder / ROWS)
+    directions = (
+        None if rows is None else read_frame(folder / MEAN_DIRECTIONS)
+    )  # they are means of those rows
     merged = (
         [] if directions is None else json.loads(pl.read_parquet_metadata(folder / MEAN_DIRECTIONS)["parts"])
     )
@@ -159,10 +161,12 @@ def with_scores(folder: Path, generations: pl.DataFrame, info: RunInfo) -> pl.Da
 
 
 def _read_all(folder: Path) -> dict[Path, pl.DataFrame]:
-    return {path: frame for path in sorted(folder.glob("*.parquet")) if (frame := _read(path)) is not None}
+    return {
+        path: frame for path in sorted(folder.glob("*.parquet")) if (frame := read_frame(path)) is not None
+    }
 
 
-def _read(path: Path) -> pl.DataFrame | None:
+def read_frame(path: Path) -> pl.DataFrame | None:
     try:
         return pl.read_parquet(path.read_bytes())  # by path, polars would take `[` and `*` for a pattern
     except FileNotFoundError:

@@ -18,7 +18,7 @@ import polars as pl
 
 from interv._util.files import PARTIAL, replacing, saving
 from interv.errors import InputError
-from interv.store import reader
+from interv.store import harness, reader
 from interv.store.info import RunInfo
 from interv.store.reader import INFO, JUDGED, MEAN_DIRECTIONS, MEASURING, PARTS, ROWS, SIDE_EFFECTS, VERDICTS
 from interv.store.schema import SCORED_TEXT, SCORES, VERDICT, Stored
@@ -28,6 +28,7 @@ JOBS = "jobs"
 REPLACED = "replaced"
 _OUR_NAMES = (
     SIDE_EFFECTS,
+    harness.FILE,
     MEASURING,
     ROWS,
     MEAN_DIRECTIONS,
@@ -105,6 +106,7 @@ class Store:
                 reader.read_measured(self.folder, self.info)[0].filter(~conditions),
                 self.folder / SIDE_EFFECTS,
             )
+        harness.forget(self.folder, conditions)
         left = old.generations.filter(~rows)
         self._write_whole(left, old.directions.filter(~conditions), [])
         self.record(planned_rows=self.info.planned_rows - len(old.generations) + len(left), finished=None)
