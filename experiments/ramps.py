@@ -1,4 +1,4 @@
-"""`ramp` with less push back after the topic appears. docs/control.md has the command and the result."""
+"""`ramp` with less push back after the topic appears. docs/results.md has the command and the result."""
 
 from torch import Tensor
 

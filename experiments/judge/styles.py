@@ -2,7 +2,7 @@
 
     python experiments/judge/styles.py
 
-The rule was designed on the first three styles. docs/coherence.md has the figures.
+The rule was designed on the first three styles. docs/results.md has the figures.
 """
 
 import random

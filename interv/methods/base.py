@@ -68,7 +68,7 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """With only a name and a `fit` that returns `v`, a method is additive. docs/methods.md has the rest."""
+    """With only a name and a `fit` that returns `v`, a method is additive. See docs/own-methods.md."""
 
     name: str
     # A list, with a Fit for each of `site.layers`, fits the whole span at once.
