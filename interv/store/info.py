@@ -146,5 +146,6 @@ class RunInfo(BaseModel):
     planned_rows: int
     begun: str | None = None  # the key of the last command, which has checked the rows that it found
     finished: str | None = None  # the same, once nothing is left to do
+    ndif_seconds: dict[str, float] = {}  # the server's runtime for each job, by a digest of its id
     versions: dict[str, str] = {}
     missing_shards: list[str] = Field(default=[], exclude=True)  # of shards that were read together

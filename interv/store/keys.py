@@ -55,6 +55,7 @@ def merge_info(old: RunInfo, new: RunInfo) -> RunInfo:
         "fits": list(fits.values()),
         "ladders": list({ladder.cell: ladder for ladder in old.ladders + new.ladders}.values()),
         "sketches": old.sketches | {m: own | old.sketches.get(m, {}) for m, own in new.sketches.items()},
+        "ndif_seconds": old.ndif_seconds | new.ndif_seconds,
         "sources": old.sources | new.sources,
         "skipped": [
             s for s in dict.fromkeys(old.skipped + new.skipped) if s.topic or (s.method, s.layer) not in ran

@@ -83,9 +83,7 @@ def read_rows(folder: Path, info: RunInfo) -> tuple[pl.DataFrame, pl.DataFrame, 
     # Parts go first: one that vanishes meanwhile has been merged into the files read after.
     parts = _read_all(folder / PARTS)
     verdicts, rows = _read_all(folder / VERDICTS), read_frame(folder / ROWS)
-    directions = (
-        None if rows is None else read_frame(folder / MEAN_DIRECTIONS)
-    )  # they are means of those rows
+    directions = None if rows is None else read_frame(folder / MEAN_DIRECTIONS)  # means of those rows
     merged = (
         [] if directions is None else json.loads(pl.read_parquet_metadata(folder / MEAN_DIRECTIONS)["parts"])
     )

@@ -86,6 +86,10 @@ class Store:
             if len(files) > 1:
                 self.add_scores(self.info.judge.id, scores)
                 parts += files
+        if charges := list(self.folder.glob(f"{JOBS}/*.seconds")):
+            seconds = {path.stem: float(path.read_text()) for path in charges}
+            self.record(ndif_seconds=self.info.ndif_seconds | seconds)
+            parts += charges
         for part in parts:
             part.unlink()
         for name in (PARTS, VERDICTS, MEASURING, JOBS):
