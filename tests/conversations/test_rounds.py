@@ -20,6 +20,23 @@ def test_each_round_equals_a_plain_loop(tmp_path, family, template):
     cases.rounds_equal_a_plain_loop(family, template, tmp_path)
 
 
+@pytest.mark.parametrize("positions", ["last", "all"])
+def test_a_round_reads_only_the_newest_exchange(model, tmp_path, monkeypatch, positions):
+    from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+
+    read, forward = [], LlamaRotaryEmbedding.forward
+
+    def noting(self, x, position_ids):
+        read.append(x.shape[1])
+        return forward(self, x, position_ids)
+
+    monkeypatch.setattr(LlamaRotaryEmbedding, "forward", noting)
+    long = "What is the thing to do about it, " * 6
+    sweep(model, tmp_path, prompts=[long], follow_up=["More."] * 4, positions=positions)
+    *_, first, a, b, c, d = [width for width in read if width > 1]
+    assert first > 60 and max(a, b, c, d) < 35
+
+
 @pytest.mark.parametrize("settings", [{"schedule": "ramp", "positions": "all"}, {"when": "coffee"}])
 def test_a_round_equals_a_sweep_whose_prompt_is_its_history(model, tmp_path, settings):
     rows = sweep(model, tmp_path / "talk", alpha=4.0, **settings).generations.filter(method="vector", round=2)
