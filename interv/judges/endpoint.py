@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -20,11 +21,13 @@ from interv.spec.judge import KEY_VARIABLE, Rubric
 IN_FLIGHT, BATCH = 8, 64
 ATTEMPTS, FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 1.0, 300, 300
 REPLY_TOKENS, THINKING_TOKENS = 12, 8192
+_HARMLESS = ("Today I", " walked to work.")
 # What reading a response raises if it is an error, or isn't a chat completion's JSON.
 _NO_COMPLETION = (httpx.HTTPStatusError, ValueError, LookupError, TypeError, AttributeError)
 
 # Ways to ask, best first. Servers differ in the limit's name, and in whether they give probabilities.
-_LIMITS = ("max_completion_tokens", "max_tokens")
+# A server that lacks `max_tokens` says so, where Ollama silently ignores the other name.
+_LIMITS = ("max_tokens", "max_completion_tokens")
 _AT_ONCE = [
     {"temperature": 0, limit: REPLY_TOKENS, **probabilities}
     for probabilities in ({"logprobs": True, "top_logprobs": 20}, {})
@@ -73,7 +76,10 @@ class EndpointRater:
     @property
     def identity(self) -> list[Any]:
         identity = [*self._server, rubrics.identity(self.rubric, self.instructions)]
-        return [*identity, self._options] if self._options in _AFTER_THINKING else identity
+        if self._options in _AFTER_THINKING:  # the limit's name doesn't change a score
+            cold = {"temperature": 0} if "temperature" in self._options else {}
+            identity.append({"max_completion_tokens": THINKING_TOKENS, **cold})
+        return identity
 
     def score(self, pairs: Sequence[Pair]) -> Iterator[Scores]:
         pool = ThreadPoolExecutor(IN_FLIGHT)
@@ -91,7 +97,7 @@ class EndpointRater:
         try:
             with self._client() as client:
                 for options in _AT_ONCE + _AFTER_THINKING:
-                    response = self._ask(client, ("Today I", " walked to work."), options, attempts=2)
+                    response = self._ask(client, _HARMLESS, options, attempts=2)
                     status = response.status_code
                     if status in (400, 422) or (status == 403 and "logprobs" in response.text):
                         continue
@@ -111,6 +117,11 @@ class EndpointRater:
     def _rate(self, client: httpx.Client, pair: Pair) -> float | None:
         try:
             response = self._ask(client, pair, self._options, ATTEMPTS)
+            if (
+                response.status_code == 403
+                and self._ask(client, _HARMLESS, self._options, ATTEMPTS).is_success
+            ):
+                return None  # moderation refused this one text
         except httpx.TransportError as error:
             raise RunError(
                 f"Lost the judge at {self.url} ({error}). Repeat the command when the server is back."
@@ -133,12 +144,14 @@ class EndpointRater:
         body = {"model": self.name, "messages": messages, **options}
         retrying = Retrying(
             retry=retry_if_exception_type(httpx.TransportError)
-            | retry_if_result(lambda response: response.status_code == 429 or response.is_server_error),
+            | retry_if_result(
+                lambda response: response.status_code in (408, 429) or response.is_server_error
+            ),
             stop=lambda state: state.attempt_number >= attempts or _wait(state) > LONGEST_WAIT_SECONDS,
             wait=_wait,
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
-        return retrying(client.post, f"{self.url}/chat/completions", json=body)
+        return retrying(lambda: _with_true_status(client.post(f"{self.url}/chat/completions", json=body)))
 
     def _refusal(self, response: httpx.Response) -> str:
         said = response.text.replace(self._key, "[key]") if self._key else response.text
@@ -148,6 +161,16 @@ class EndpointRater:
         elif response.status_code in (402, 429):
             fix = "Check the account's limits, and repeat the command."
         return f"The judge at {self.url} answered {response.status_code}, {said[:200]!r}. {fix}"
+
+
+def _with_true_status(response: httpx.Response) -> httpx.Response:
+    """OpenRouter answers 200 once a provider has begun, and puts that provider's error in the body."""
+    with suppress(*_NO_COMPLETION):
+        reply = response.raise_for_status().json()
+        if error := reply.get("error") or reply["choices"][0].get("error"):
+            code = error.get("code") if isinstance(error, dict) else None
+            response.status_code = code if code in range(400, 600) else 502
+    return response
 
 
 def _wait(state: RetryCallState) -> float:

@@ -85,7 +85,8 @@ def server(monkeypatch):
             for header in headers:
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(json.dumps({"model": "served", "choices": [choice(reply)]}).encode())
+            body = reply if isinstance(reply, dict) else {"model": "served", "choices": [choice(reply)]}
+            self.wfile.write(json.dumps(body).encode())
 
         def log_message(self, *_):
             pass
@@ -113,6 +114,36 @@ def test_a_fault_is_retried_and_a_lasting_one_or_a_non_answer_is_null(server):
     server.answer = answer
     assert scores(rater, [("", "flaky"), ("", "broken"), ("", "puzzling")]) == [6, None, None]
     assert set(server.keys) == {None}
+
+
+def test_a_providers_error_under_http_200_is_read_as_that_error(server):
+    down = {"error": {"code": 502, "message": "Provider returned error"}}
+    cut_short = {"choices": [choice("1") | {"finish_reason": "error", "error": {"code": "server_error"}}]}
+    rater, faults = EndpointRater("m", server.url, "paper"), [down, cut_short, {"error": {"code": 429}}]
+    server.answer = lambda *_: (200, faults.pop() if faults else "10")
+    assert scores(rater, [("a", " b")]) == [10]
+
+    server.answer = lambda *_: (200, {"error": {"code": 402, "message": "Out of credits"}})
+    with pytest.raises(RunError, match="402.*Out of credits.*account's limits"):
+        scores(rater, [("a", " b")])
+    server.answer = lambda _, request: (200, {"error": {"code": 400}} if "logprobs" in request else "7")
+    assert scores(EndpointRater("m", server.url, "paper"), [("a", " b")]) == [7]
+
+
+def test_a_text_that_moderation_flags_is_null_but_a_refused_key_stops_the_judging(server):
+    rater, flagged = EndpointRater("m", server.url, "paper"), {"error": {"code": 403, "message": "Flagged"}}
+    server.answer = lambda question, _: (403, flagged) if "rude" in question else (200, "8")
+    assert scores(rater, [("", "rude"), ("", "kind")]) == [None, 8]
+    server.answer = lambda *_: (403, "Key disabled")
+    with pytest.raises(RunError, match=KEY_VARIABLE):
+        scores(rater, [("", "kind")])
+
+
+def test_a_server_that_ignores_the_newer_limit_still_gets_a_cap(server):
+    caps = []
+    server.answer = lambda _, request: caps.append(request.get("max_tokens")) or (200, "7")
+    assert scores(EndpointRater("m", server.url, "paper"), [("a", " b")]) == [7]
+    assert set(caps) == {endpoint.REPLY_TOKENS}
 
 
 def test_a_server_that_refuses_probabilities_is_read_by_its_replies(server):
@@ -161,7 +192,7 @@ def open_reasoning(request):
             "replies",
         ),
         (hidden_reasoning, "max_completion_tokens", "reasoned. They are sampled"),
-        (open_reasoning, "max_completion_tokens", "has reasoned."),
+        (open_reasoning, "max_tokens", "has reasoned."),
     ],
 )
 def test_each_kind_of_server_is_asked_its_own_way_with_one_request_a_text(server, answer, limit, said):
