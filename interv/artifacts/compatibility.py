@@ -8,6 +8,7 @@ from typing import Any
 
 from interv.artifacts import published
 from interv.artifacts.public_configs import without_paths
+from interv.artifacts.published import layer_words
 from interv.errors import InputError, Unavailable
 from interv.models.checkpoint import Checkpoint
 from interv.spec.sweep import Spec
@@ -57,10 +58,6 @@ def check_layers(name: str, own: Sequence[int], layers: Sequence[int]) -> list[i
     if shared := [layer for layer in layers if layer in own]:
         return shared
     raise InputError(f"{name} fits {layer_words(own)}, not {layer_words(layers)}. Use --layer {own[0]}.")
-
-
-def layer_words(layers: Sequence[int]) -> str:
-    return f"layer {layers[0]}" if len(layers) == 1 else f"layers {', '.join(map(str, layers))}"
 
 
 def owner(

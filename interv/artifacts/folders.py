@@ -75,7 +75,7 @@ class HubFolder:
         with self.reaching():
             try:
                 if not self._cached(file):  # without a network this fails at once, where a download retries
-                    hub.get_hf_file_metadata(self._url(self._within(file), self._commit))
+                    _metadata(self._url(self._within(file), self._commit))
             except errors.EntryNotFoundError:
                 return None
             return self._download(file, self._commit)
@@ -99,7 +99,7 @@ class HubFolder:
         if name not in self._pins:
             with self.reaching():
                 try:
-                    found = hub.get_hf_file_metadata(self._url(name, self._commit))
+                    found = _metadata(self._url(name, self._commit))
                     commit, sha256, size = found.commit_hash, found.etag or "", found.size
                     # The Hub names a large file by its SHA-256, and a small one by git's hash.
                     path = None if commit and len(sha256) == 64 else self._download(file, commit)
@@ -126,7 +126,7 @@ class HubFolder:
         pin = self.pin(file)
         with self.reaching():
             try:
-                hub.get_hf_file_metadata(self._url(pin["file"], pin["commit"]), token=False)
+                _metadata(self._url(pin["file"], pin["commit"]), token=False)
             except errors.HfHubHTTPError as error:
                 if error.response.status_code in (401, 403, 404):
                     return False
@@ -164,6 +164,16 @@ class HubFolder:
 
 
 Folder = LocalFolder | HubFolder
+
+
+def _metadata(url: str, **options: Any) -> Any:
+    """The library would retry a missing network too, so it is asked to retry only once it is rate-limited."""
+    try:
+        return hub.get_hf_file_metadata(url, **options)
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code != 429:
+            raise
+    return hub.get_hf_file_metadata(url, retry_on_errors=True, **options)
 
 
 def locate(given: str, flag: str, otherwise: str = "OWNER/REPO on the Hub") -> Folder:

@@ -18,6 +18,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 Params = dict[str, Any]
+_OTHER_NAMES = {
+    "w_enc": "W_enc",
+    "w_dec": "W_dec",
+    "encoder.bias": "b_enc",
+    "gate_bias": "b_gate",
+    "mag_bias": "b_mag",
+    **dict.fromkeys(["decoder.bias", "decoder_bias", "bias"], "b_dec"),
+}
 
 
 def fetch(pin: Params, token: str | None = None) -> dict[str, str]:
@@ -120,14 +128,22 @@ def sae(state: dict[str, Tensor], config: Params, use: Params) -> Params:
     return found | use
 
 
+def dictionary_learning_sae(state: dict[str, Tensor], config: Params, use: Params) -> Params:
+    """That library saves its k too, and one threshold for all features, which its top-k SAE doesn't use."""
+    state = {name: tensor for name, tensor in state.items() if name != "k"}
+    threshold = state.pop("threshold", None)
+    if threshold is not None and use["architecture"] == "jumprelu":
+        state["threshold"] = threshold.expand(config["d_sae"]).clone()
+    return sae(state, config, use)
+
+
 def _renamed(name: str, tensor: Tensor) -> tuple[str, Tensor]:
-    if name in ("encoder.weight", "decoder.weight"):  # torch's Linear: Llama Scope and sparsify
+    name = name.replace("_linear.", ".")  # Goodfire's
+    if name in ("encoder.weight", "decoder.weight"):  # torch's Linear
         return f"W_{name[:3]}", tensor.T.contiguous()
-    if name in ("encoder.bias", "decoder.bias"):
-        return f"b_{name[:3]}", tensor
     if name == "log_threshold":
         return "threshold", tensor.exp()
-    return {"w_enc": "W_enc", "w_dec": "W_dec"}.get(name, name), tensor
+    return _OTHER_NAMES.get(name, name), tensor
 
 
 def _lengths(rows: Tensor) -> Tensor:

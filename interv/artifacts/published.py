@@ -1,5 +1,6 @@
 """The published artifacts of each checkpoint, and the paper's SAE features. It imports no torch."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,12 +35,14 @@ def siblings(checkpoint_id: str) -> list[str]:
     return sorted(others, key=lambda other: not (other.startswith(own) or own.startswith(other)))
 
 
-def sae_at(checkpoint_id: str, layer: int) -> str | None:
-    """RELEASE:ID"""
+def saes(checkpoint_id: str) -> dict[int, str]:
+    """RELEASE:ID by layer. Where two releases have a layer, the first that is listed."""
+    found: dict[int, str] = {}
     for sae in entry(checkpoint_id).get("sae", []):
-        if sae["layers"][0] <= layer <= sae["layers"][1]:
-            return f"{sae['release']}:{sae['id'].format(layer=layer, next=layer + 1)}"
-    return None
+        first, last = sae["layers"]
+        for layer in range(first, last + 1, sae.get("every", 1)):
+            found.setdefault(layer, f"{sae['release']}:{sae['id'].format(layer=layer, next=layer + 1)}")
+    return found
 
 
 def paper_features(sae: str) -> dict[str, int]:
@@ -52,10 +55,17 @@ def artifacts_for(checkpoint_id: str) -> dict[str, str]:
     known, found = entry(checkpoint_id), {}
     if "tuned_lens" in known:
         found["tuned-lens"] = f"{LENS_SPACE}, every layer"
-    if saes := known.get("sae"):
-        first, last = saes[0]["layers"][0], saes[-1]["layers"][1]
-        layers = f"layer {first}" if first == last else f"layers {first} to {last}"
-        found["sae"] = f"{saes[0]['release']}, {layers}"
+    releases: dict[str, list[int]] = {}
+    for layer, name in sorted(saes(checkpoint_id).items()):
+        releases.setdefault(name.partition(":")[0], []).append(layer)
+    if releases:
+        found["sae"] = "; ".join(f"{release}, {layer_words(layers)}" for release, layers in releases.items())
     if reft := known.get("reft"):
         found["reft-r1"] = f"{reft['repo']}, layer {', '.join(map(str, reft['layers']))}"
     return found
+
+
+def layer_words(layers: Sequence[int]) -> str:
+    if len(layers) > 3 and list(layers) == list(range(layers[0], layers[-1] + 1)):
+        return f"layers {layers[0]} to {layers[-1]}"
+    return f"layer {layers[0]}" if len(layers) == 1 else f"layers {', '.join(map(str, layers))}"

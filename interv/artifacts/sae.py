@@ -12,17 +12,24 @@ from interv.artifacts.sae_releases import Release
 from interv.artifacts.weights import Weights, check_travels, digest_of, publish_command
 from interv.errors import InputError
 from interv.models.checkpoint import Checkpoint
+from interv.models.layers import chosen_layers
 from interv.spec.sweep import Spec
 from interv.topics import resolve_topic
 
 
 def named_layers(spec: Spec, checkpoint: Checkpoint) -> list[int]:
-    return [layer_of(sae.name, sae.config) for sae in _opened(spec.sae)]
+    """Those of the named SAEs or, if none is published at the usual layer, the nearest that has one."""
+    if spec.sae or spec.allow_transfer:
+        return [layer_of(sae.name, sae.config) for sae in _opened(spec.sae)]
+    [usual], layers = chosen_layers(spec.model_name, checkpoint, []), published.saes(checkpoint.id)
+    if not layers or usual in layers:
+        return []
+    return [min(sorted(layers), key=lambda layer: abs(layer - usual))]
 
 
 def find(spec: Spec, checkpoint: Checkpoint, layers: list[int]) -> list[Artifact]:
     def released(checkpoint_id: str) -> list[str]:
-        return [name for layer in layers if (name := published.sae_at(checkpoint_id, layer))]
+        return [name for layer in layers if (name := published.saes(checkpoint_id).get(layer))]
 
     names = spec.sae or released(compatibility.owner("sae", spec, checkpoint, layers, released))
     saes = _opened(names, compatibility.how_to_train("sae", spec, checkpoint, layers))
@@ -91,7 +98,7 @@ def _artifact(sae: Release, spec: Spec, checkpoint: Checkpoint, layers: list[int
     artifact = _LoadedBySaeLens(name, layer, sae, bos=bos, transfer=transfer, seen=seen)
     if spec.remote:
         fix = f"Save it with sae-lens, and put it on the Hub with `{publish_command('FOLDER')}`"
-        check_travels(artifact, fix)
+        check_travels(artifact, fix, numbers=2 * sae.config["d_in"] * sae.config["d_sae"])
     return artifact
 
 

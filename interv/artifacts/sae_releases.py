@@ -19,7 +19,9 @@ SPARSIFY = "sae.safetensors"
 _FILES = {
     None: "sae_weights.safetensors",
     "gemma_2": "params.npz",
+    "gemma_3": "params.safetensors",
     "llama_scope": "checkpoints/final.safetensors",
+    "dictionary_learning_1": "ae.pt",
 }
 
 Config = dict[str, Any]  # as sae-lens has it
@@ -86,7 +88,10 @@ def _registered(release: str, sae_id: str, advice: str) -> Release:
 
     name, known = f"{release}:{sae_id}", _registry()[release]
     folder, threshold = HubFolder(known.repo_id, known.saes_map[sae_id], advice, known.repo_type), None
-    if file := _FILES.get(known.conversion_func):
+    file = _FILES.get(known.conversion_func)
+    if known.conversion_func == "goodfire":  # the registry names the file itself
+        folder, file = folder / "..", folder.name
+    if file:
         folder.pin(file)
     with _reading(name, folder):
         config = _checked(name, loaders.load_sae_config_from_huggingface(release, sae_id))
@@ -96,7 +101,8 @@ def _registered(release: str, sae_id: str, advice: str) -> Release:
     if not file:
         return Release(name, config, folder, None)
     settings = _settings(name, config, threshold, known.norm_scaling_factor.get(sae_id))
-    return Release(name, config, folder, File(folder, file, layouts.sae, settings))
+    convert = layouts.dictionary_learning_sae if file == "ae.pt" else layouts.sae
+    return Release(name, config, folder, File(folder, file, convert, settings))
 
 
 def _from_folder(folder: Folder) -> Release:

@@ -85,15 +85,21 @@ def publish_command(folder: str) -> str:
     return shlex.join(["interv", "publish", folder, "--to", "OWNER/REPO"])
 
 
-def check_travels(artifact: Artifact, fix: str) -> None:
-    """Refuse weights that must go inside each request, if the server won't take them."""
+def check_travels(artifact: Artifact, fix: str, numbers: int = 0) -> None:
+    """Refuse weights that must go inside each request, if the server won't take them.
+
+    No trained weight compresses to under a byte, so a count of their `numbers` may spare the download.
+    """
     from interv.backends.ndif.job_size import compressed_bytes
     from interv.backends.ndif.server import Server
 
-    size = sum(compressed_bytes(value) for value in artifact.source.values() if isinstance(value, Tensor))
-    if limit := Server().limit_exceeded_by(size):
+    server, size = Server(), numbers
+    if not (limit := server.limit_exceeded_by(size)):
+        size = sum(compressed_bytes(value) for value in artifact.source.values() if isinstance(value, Tensor))
+        limit = server.limit_exceeded_by(size)
+    if limit:
         raise TooLarge(
-            f"{artifact.name} is {size / 1e6:,.1f} MB compressed, and a request to this NDIF holds "
+            f"{artifact.name} is at least {size / 1e6:,.1f} MB compressed, and a request to this NDIF holds "
             f"{limit / 1e6:,.0f} MB in all. {fix}. Or run here with --model."
         )
 

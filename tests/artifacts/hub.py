@@ -23,6 +23,7 @@ class Hub:
 
     def __init__(self, root):
         self.root, self.private, self.downloads, self.requests = root, set(), [], []
+        self.rate_limited = 0  # how many of the next requests get a 429
         self.swap = lambda body: body  # what is sent in place of a file
         self.http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.http.hub = self
@@ -51,6 +52,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
         hub.requests.append((self.command, self.path))
+        if hub.rate_limited:
+            hub.rate_limited -= 1
+            return self.answer(429, {})
         if named := re.fullmatch(r"/api/models/([^/]+/[^/?]+).*", self.path):
             if self.may_read(repo := named[1]):
                 files = [{"rfilename": name} for name in hub.files(repo)]
@@ -67,6 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not path.is_file():
             return self.answer(404, {}, commit | {"X-Error-Code": "EntryNotFound"})
         body, small = path.read_bytes(), path.suffix in (".json", ".jsonl")
+        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            return self.answer(206, body[int(part[1]) : int(part[2]) + 1])
         if self.command == "GET":
             hub.downloads.append(path.name)
         etag = (hashlib.sha1 if small else hashlib.sha256)(body).hexdigest()
@@ -198,6 +204,43 @@ def put_instruct_sae(hub, width, features, stored=None):
     weights = _random(W_enc=(width, features), W_dec=(features, width), b_dec=(width,), **shapes)
     save_file(weights, folder / "sae_weights.safetensors")
     return "llama-3-8b-it-res-jh:blocks.25.hook_resid_post"
+
+
+def put_goodfire(hub, width, features):
+    """sae-lens knows its shape, so a test that reads these weights has to change that."""
+    weights = {name.replace(".", "_linear."): tensor for name, tensor in _linears(width, features).items()}
+    name = "Llama-3.1-8B-Instruct-SAE-l19"
+    torch.save(weights, hub.folder(f"Goodfire/{name}") / f"{name}.pth")
+    return "goodfire-llama-3.1-8b-instruct:layer_19"
+
+
+def put_andyrdt(hub, layer, width, features, kind="BatchTopKSAE", model="meta-llama/Llama-3.1-8B-Instruct"):
+    """As the dictionary_learning library saves each `kind`. The release's own is the default."""
+    folder = hub.folder(f"andyrdt/saes-llama-3.1-8b-instruct/resid_post_layer_{layer}/trainer_1")
+    trainer = {"dict_class": kind, "activation_dim": width, "dict_size": features, "k": 5, "layer": layer}
+    config = {"trainer": trainer | {"lm_name": model}, "buffer": {"ctx_len": 1024}}
+    (folder / "config.json").write_text(json.dumps(config))
+    state = _linears(width, features)
+    bias = state.pop("decoder.bias")
+    if kind == "AutoEncoder":
+        state["bias"] = bias
+    elif kind == "GatedAutoEncoder":
+        del state["encoder.bias"]
+        state |= _random(**dict.fromkeys(["r_mag", "gate_bias", "mag_bias"], (features,)))
+        state["decoder_bias"] = bias
+    else:
+        state |= {"b_dec": bias, "k": torch.tensor(5, dtype=torch.int), "threshold": torch.tensor(0.4)}
+    torch.save(state, folder / "ae.pt")
+    return f"llama-3.1-8b-instruct-andyrdt:resid_post_layer_{layer}_trainer_1"
+
+
+def put_gemma_scope_2(hub, layer, width, features):
+    folder = hub.folder(f"google/gemma-scope-2-27b-it/resid_post_all/layer_{layer}_width_16k_l0_big")
+    config = {"architecture": "jump_relu", "model_name": "google/gemma-3-27b-it"}
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = _random(w_enc=(width, features), w_dec=(features, width), b_enc=(features,), b_dec=(width,))
+    save_file(weights | {"threshold": torch.linspace(0, 1, features)}, folder / "params.safetensors")
+    return f"gemma-scope-2-27b-it-res-all:layer_{layer}_width_16k_l0_big"
 
 
 def save_sparsify(run, module, model, width=32, **changes):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from sae_lens import SAE
+from sae_lens.loading import pretrained_sae_loaders as loaders
 from sae_lens.loading.pretrained_sae_loaders import sparsify_disk_loader
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 from transformers import LlamaConfig
@@ -15,6 +16,7 @@ from transformers import LlamaConfig
 import interv
 from interv.artifacts import published, sae_releases
 from interv.artifacts import sae as saes
+from interv.backends import deferred
 from interv.errors import InputError, Unavailable
 from interv.methods import find_method
 from interv.methods import sae as method
@@ -23,7 +25,10 @@ from interv.models.presets import presets
 from interv.spec.sweep import make_spec
 from interv.topics import resolve_topic
 from tests.artifacts.hub import (
+    put_andyrdt,
     put_gemma_scope,
+    put_gemma_scope_2,
+    put_goodfire,
     put_gpt2_sae,
     put_instruct_sae,
     put_llama_scope,
@@ -32,6 +37,7 @@ from tests.artifacts.hub import (
 from tests.random_artifacts import save_lens, save_reft, save_sae
 
 GPT2, GEMMA, LLAMA = "openai-community/gpt2", "google/gemma-2-2b", "meta-llama/Llama-3.1-8B"
+INSTRUCT = "meta-llama/Llama-3.1-8B-Instruct"
 pytestmark = pytest.mark.filterwarnings("ignore:\\nThis SAE has non-empty")
 
 
@@ -56,23 +62,21 @@ def assert_codes_equal_sae_lens(artifact, x, dtype="float32", sae=None):
     torch.testing.assert_close({name: p[name] for name in sae.state_dict()}, dict(sae.state_dict()))
 
 
-def test_every_presets_sae_is_in_the_registry_for_its_checkpoint_and_layer():
+def test_every_published_sae_is_in_the_registry_for_its_checkpoint_and_layer():
     registry, checked = get_pretrained_saes_directory(), set()
-    for preset in presets().values():
-        for checkpoint in preset.checkpoints:
-            assert published.entry(checkpoint)
-            assert bool(published.sae_at(checkpoint, preset.layer)) == (
-                "sae" in published.artifacts_for(checkpoint)
-            )
-            for layer in range(40):
-                if name := published.sae_at(checkpoint, layer):
-                    release, sae_id = name.split(":")
-                    assert published.canonical(registry[release].model) == checkpoint
-                    # Neuronpedia numbers GPT-2's SAEs by the block that comes next.
-                    source = registry[release].neuronpedia_id[sae_id].split("/")[1]
-                    assert int(source.split("-")[0]) == layer + (checkpoint == GPT2)
-                    checked.add(release)
-    assert len(checked) == 4
+    assert all(published.entry(name) for preset in presets().values() for name in preset.checkpoints)
+    for checkpoint in published._data()["checkpoints"]:
+        for layer, name in published.saes(checkpoint).items():
+            release, sae_id = name.split(":")
+            assert published.canonical(registry[release].model) == checkpoint
+            assert release in published.artifacts_for(checkpoint)["sae"]
+            if source := registry[release].neuronpedia_id[sae_id]:
+                # Neuronpedia numbers GPT-2's SAEs by the block that comes next.
+                assert int(source.split("/")[1].split("-")[0]) == layer + (checkpoint == GPT2)
+            else:
+                assert f"/layer_{layer}_" in registry[release].saes_map[sae_id]
+            checked.add(release)
+    assert len(checked) == 17
 
 
 def test_gpt2s_sae_is_centred_needs_a_bos_and_is_downloaded_only_when_used(hub, find):
@@ -121,6 +125,63 @@ def test_the_instruct_sae_loads(hub, find):
     put_instruct_sae(hub, 32, 64)
     [artifact] = find("sae", "meta-llama/Meta-Llama-3-8B-Instruct", 25)
     assert_codes_equal_sae_lens(artifact, torch.randn(4, 32))
+
+
+def assert_is_fetched_in_the_job(hub, artifact):
+    """The client downloads no weights, and the recipe that it sends gives sae-lens's codes."""
+    shared = artifact.shared
+    assert list(shared) == [deferred.RECIPES] and set(hub.downloads) <= {"config.json"}
+    fetched = SimpleNamespace(name=artifact.name, source=deferred.resolve(None, shared, {}))
+    assert_codes_equal_sae_lens(fetched, torch.randn(4, 32))
+
+
+@pytest.mark.parametrize("kind", ["BatchTopKSAE", "AutoEncoderTopK", "AutoEncoder", "GatedAutoEncoder"])
+def test_andyrdts_saes_and_that_librarys_other_kinds_are_fetched_in_the_job(hub, find, kind):
+    put_andyrdt(hub, 23, 32, 64, kind)
+    assert_is_fetched_in_the_job(hub, *find("sae", INSTRUCT, 23, remote=INSTRUCT))
+
+
+def test_goodfires_sae_is_fetched_in_the_job(hub, find, monkeypatch):
+    def small(*args, **kwargs):
+        return config(*args, **kwargs) | {"d_in": 32, "d_sae": 64}
+
+    config = loaders.get_goodfire_config_from_hf
+    monkeypatch.setattr(loaders, "get_goodfire_config_from_hf", small)
+    monkeypatch.setitem(loaders.NAMED_PRETRAINED_SAE_CONFIG_GETTERS, "goodfire", small)
+    put_goodfire(hub, 32, 64)
+    assert_is_fetched_in_the_job(hub, *find("sae", INSTRUCT, 19, remote=INSTRUCT))
+
+
+def test_gemma_scope_2_is_fetched_in_the_job(hub, find):
+    put_gemma_scope_2(hub, 40, 32, 64)
+    assert_is_fetched_in_the_job(
+        hub, *find("sae", "google/gemma-3-27b-it", 40, remote="google/gemma-3-27b-it")
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "depth", "layers"),
+    [(INSTRUCT, 32, [23]), ("meta-llama/Llama-3.3-70B-Instruct", 80, [50]), (LLAMA, 32, []), ("a/b", 32, [])],
+)
+def test_with_no_sae_at_the_usual_layer_the_nearest_one_sets_it(tiny, model, depth, layers):
+    checkpoint = replace(open_checkpoint(tiny()), id=model, config=LlamaConfig(num_hidden_layers=depth))
+    assert saes.named_layers(make_spec(method="sae", model=model), checkpoint) == layers
+
+
+def test_an_sae_that_cannot_travel_is_refused_before_its_download(hub, find, monkeypatch):
+    put_llama_scope(hub, 25, 32, 32768, stored=(2, 2))
+    monkeypatch.delitem(sae_releases._FILES, "llama_scope")
+    monkeypatch.setattr("interv.backends.ndif.limits.OWN_BYTES", 1_000_000)
+    with pytest.raises(Unavailable, match="at least 2.1 MB.*interv publish"):
+        find("sae", LLAMA, 25, remote=LLAMA)
+    assert "final.safetensors" not in hub.downloads
+
+
+def test_a_rate_limit_on_the_hub_is_waited_out(hub, find, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)
+    put_llama_scope(hub, 25, 32, 64)
+    hub.rate_limited = 3
+    assert find("sae", LLAMA, 25)[0].layer == 25
 
 
 def test_a_release_in_a_layout_that_only_sae_lens_knows_still_loads(hub, find, monkeypatch):
