@@ -26,6 +26,7 @@ class Call:
     tokens: int = 0  # positions that pass through the model, for sizing jobs
     result_bytes: int = 0  # roughly, where the result is large
     split: Callable[[], list[Call]] | None = None  # the same work in smaller calls, if there are any
+    logits: int = 0  # about how many positions' logits it reads
     tag: Any = None  # the caller's own record of what this call is; it never travels
 
 

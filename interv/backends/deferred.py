@@ -65,6 +65,21 @@ def resolve(model: Any, value: Any, kept: dict[str, Params], through: Any = None
     return found
 
 
+def replace_shared(
+    value: Any, new: Callable[..., Any], layer: int | None = None, shared: bool = False
+) -> Any:
+    """`value` with `new(tensor, layer)` for each of its "shared" weights, such as an SAE's. It travels."""
+    if type(value) is dict:
+        if not shared and isinstance(value.get("layer"), int):
+            layer = value["layer"]
+        return {
+            key: replace_shared(item, new, layer, shared or key == "shared") for key, item in value.items()
+        }
+    if type(value) in (list, tuple):
+        return type(value)([replace_shared(item, new, layer, shared) for item in value])
+    return new(value, layer) if shared and isinstance(value, torch.Tensor) else value
+
+
 def from_cache(recipe: Recipe, follow: Callable[[Recipe], Params]) -> Params:
     """On this machine, what was read from the model outlasts the process."""
     if not recipe["reads_model"]:

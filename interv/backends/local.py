@@ -14,7 +14,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from interv._util import memory, progress
 from interv._util.process import quiet_libraries
 from interv.backends.base import Call
-from interv.backends.deferred import from_cache, resolve
+from interv.backends.deferred import from_cache, replace_shared, resolve
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
 from interv.models.kernels import accelerate
@@ -133,32 +133,26 @@ class LocalBackend:
                 call, args={k: v for k, v in call.args.items() if k not in self.generation_options}
             )
 
-        def trace(model: Any, **args: Any) -> Any:
-            return call.trace(model, **self._placed(args, model._module.device))
-
         try:
             with quiet_libraries() as at_end, memory.reusing(), torch.no_grad():
                 at_end.callback(self._on_gpu.clear)  # between calls, their owner may change them in place
-                return True, trace(model, **resolve(model, call.args, self._kept, from_cache))
+                args = replace_shared(resolve(model, call.args, self._kept, from_cache), self._placed)
+                return True, call.trace(model, **args)
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise
         return False, None
 
-    def _placed(self, value: Any, device: torch.device, shared: bool = False) -> Any:
-        """`value` with its "shared" weights, such as an SAE, on their layer's device. Each goes once."""
-        if type(value) is dict:
-            if not shared and isinstance(value.get("layer"), int):
-                blocks = self.model._module.get_submodule(self.checkpoint.layout["blocks"])
-                device = next(blocks[value["layer"]].parameters()).device
-            return {key: self._placed(item, device, shared or key == "shared") for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(self._placed(item, device, shared) for item in value)
-        if not shared or not isinstance(value, torch.Tensor) or device.type in ("cpu", "meta"):
-            return value
-        copies = self._on_gpu.setdefault(value, {})
+    def _placed(self, weight: torch.Tensor, layer: int | None) -> torch.Tensor:
+        """A shared weight on its layer's device, to which it goes once."""
+        module = self.model._module
+        blocks = module.get_submodule(self.checkpoint.layout["blocks"])
+        device = module.device if layer is None else next(blocks[layer].parameters()).device
+        if device.type in ("cpu", "meta"):
+            return weight
+        copies = self._on_gpu.setdefault(weight, {})
         if device not in copies:
-            copies[device] = placed({"weight": value}, device)["weight"]
+            copies[device] = placed({"weight": weight}, device)["weight"]
         return copies[device]
 
     def _halve(self, call: Call) -> list[Call]:

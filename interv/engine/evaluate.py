@@ -106,5 +106,6 @@ def _call(backend: Backend, task: Task, seed: int, given: Sequence[Row]) -> Call
         {"layout": checkpoint.layout, "batch": batch, "edits": packed, **more, **backend.generation_options},
         key=cache.digest(checkpoint.id, named),
         tokens=sum(len(row.ids) + steps for row in rows),
+        logits=len(rows) * steps,
         tag=(task, given),
     )

@@ -27,7 +27,8 @@ def row_calls(
         args = {"layout": checkpoint.layout, "rows": [ids for _, ids in batch], **arguments(labels)}
         asked = {name: value for name, value in args.items() if name not in backend.generation_options}
         key = cache.digest(trace.__name__, checkpoint.id, checkpoint.revision, asked)
-        return Call(trace, args, key, tokens=len(batch) * len(batch[0][1]), tag=labels)
+        logits = sum(args["counts"]) if "counts" in args else len(batch)
+        return Call(trace, args, key, tokens=len(batch) * len(batch[0][1]), logits=logits, tag=labels)
 
     ordered, start = sorted(rows, key=lambda row: -len(row[1])), 0
     while start < len(ordered):

@@ -43,7 +43,8 @@ def call(site: Site, tokens: list[int]) -> Call:
     columns = defer(capture.columns, readings.key("columns", tokens), shape | {"tokens": tokens}, model=True)
     args = {"layout": checkpoint.layout, "spectrum": _spectrum(site), "translator": _translator(site)}
     key = readings.key("pseudoinverse", site.artifact and site.artifact.digest, tokens, settings)
-    return Call(invert, args | settings | columns, key, sum(map(len, settings["texts"])))
+    tokens_read, logits = sum(map(len, settings["texts"])), 2 * checkpoint.width  # for G and the columns
+    return Call(invert, args | settings | columns, key, tokens_read, logits=logits)
 
 
 def dropped(site: Site, inverted: dict[str, Tensor]) -> Params:
@@ -64,7 +65,8 @@ def _spectrum(site: Site) -> Params:
     shape = {"layout": checkpoint.layout, "width": checkpoint.width}
     gram = defer(capture.gram, site.readings.key("gram"), shape, size, model=True)
     key = site.readings.key("spectrum", site.artifact and site.artifact.digest)
-    return defer(_decomposed, key, gram | {"translator": _translator(site)}, size, model=True)
+    args = gram | {"layout": checkpoint.layout, "translator": _translator(site)}
+    return defer(_decomposed, key, args, size, model=True)
 
 
 # What follows runs beside the model.
@@ -75,12 +77,14 @@ def _affine(translator: Params) -> Tensor:
     return torch.cat([torch.eye(len(bias)) + weight.T, bias[None]])
 
 
-def _decomposed(model: Any, gram: Tensor, translator: Params) -> dict[str, Tensor]:
+def _decomposed(model: Any, layout: dict[str, Any], gram: Tensor, translator: Params) -> dict[str, Tensor]:
+    """On the model's GPU, since NDIF's sandbox has a single core."""
+    gram = gram.to(capture.with_activation(model, layout, capture.float64_device))
     if translator:
-        affine = _affine(translator)
+        affine = _affine(translator).to(gram.device)
         gram = affine @ gram @ affine.T
     values, vectors = torch.linalg.eigh(gram)  # smallest first
-    return {"values": values, "vectors": vectors}
+    return {"values": values.cpu(), "vectors": vectors.cpu()}
 
 
 def _smallest(model: Any, spectrum: dict[str, Tensor], count: int) -> dict[str, Tensor]:

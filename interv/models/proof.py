@@ -13,12 +13,14 @@ from interv.traces.types import Batch
 _TEXTS = ("It was a cold and windy day, so we", "The old man")
 # Relative errors of the logits. Coarser arithmetic than float32 differs this much between batches.
 _EXACT, _COARSE = 1e-3, 0.25
+_SAME_PASS = 0.02  # for `parts`, whose two readings start from the very same activations
 _FAULTS = {
     "stream": "its blocks don't pass on one vector for each position",
     "edit": "an edit to a block's output doesn't reach the next block",
     "parts": "its logits aren't its head's reading of its last block, through its final norm",
     "padding": "padding a text changes its logits",
     "cache": "generating with its cache doesn't give the logits of one plain pass",
+    "packing": "texts that share a sequence under a mask don't give the logits of one plain pass",
 }
 
 
@@ -47,7 +49,8 @@ def check_proof(checkpoint: Checkpoint, proof: dict[str, Any]) -> None:
     """Refuse a model whose result from `traces.proof.prove` shows a fault."""
     exact = proof["dtype"] == "float32" and not checkpoint.is_quantised
     for check, reason in _FAULTS.items():
-        if not proof["errors"][check] <= (_EXACT if exact else _COARSE):  # NaN is a fault too
+        coarse = _SAME_PASS if check == "parts" else _COARSE
+        if not proof["errors"].get(check, 0.0) <= (_EXACT if exact else coarse):  # NaN is a fault too
             raise failed(checkpoint, reason, proof["dtype"])
 
 

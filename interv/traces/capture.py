@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interv.traces.model import full_precision, padded, read_site, skip_head, unembed
+from interv.traces.model import call_head, full_precision, padded, read_site, skip_head, unembed
+
+_PROBE = 1024.0  # a power of two scales a weight exactly, and keeps a bias from rounding it away
 
 
 def read_layers(
@@ -34,6 +36,16 @@ def _read_layers(
         with torch.no_grad(), full_precision():
             found.append(read(output))
     skip_head(model, layout, len(output), output.device)
+
+
+def with_activation(model: Any, layout: dict[str, Any], use: Callable[[Tensor], Any]) -> Any:
+    """`use` of any activation, for work that needs the model's modules, device or dtype."""
+    return read_layers(model, layout, padded([[0]], "right"), [0], use)[0]
+
+
+def float64_device(x: Tensor) -> torch.device:
+    """The activation's device, unless that is a Mac's GPU, which has no float64."""
+    return torch.device("cpu") if x.device.type == "mps" else x.device
 
 
 def spanned(spans: list[list[int]], length: int) -> Tensor:
@@ -74,26 +86,42 @@ def columns(model: Any, layout: dict[str, Any], width: int, tokens: list[int]) -
     """The columns of D for `tokens` [tokens, d]."""
 
     def read(x: Tensor) -> Tensor:
-        return torch.cat([rows[:, tokens] for rows in _unembedding(model, layout, width, x)]).T.float()
+        return torch.cat([rows[:, tokens].cpu() for rows in _unembedding(model, layout, width, x)]).T.float()
 
-    return {"columns": read_layers(model, layout, padded([[0]], "right"), [0], read)[0]}
+    return {"columns": with_activation(model, layout, read)}
 
 
 def gram(model: Any, layout: dict[str, Any], width: int) -> dict[str, Tensor]:
     """G = D·Dᵀ, in float64."""
 
     def read(x: Tensor) -> Tensor:
-        device = "cpu" if x.device.type == "mps" else x.device  # MPS has no float64
-        total = torch.zeros(width, width, dtype=torch.float64, device=device)
-        for some in torch.cat(list(_unembedding(model, layout, width, x))).split(4096, 1):
-            part = some.to(device).double()
+        total = torch.zeros(width, width, dtype=torch.float64, device=float64_device(x))
+        if "head_copy" in layout:
+            whole = layout["head_copy"][0].T
+        else:  # a shared GPU may not have a second D's worth of memory to spare
+            whole = torch.cat([rows.cpu() for rows in _unembedding(model, layout, width, x)])
+        for some in whole.split(4096, 1):
+            part = some.to(total.device).double()
             total.addmm_(part, part.T)
         return total.cpu()
 
-    return {"gram": read_layers(model, layout, padded([[0]], "right"), [0], read)[0]}
+    return {"gram": with_activation(model, layout, read)}
+
+
+def copy_head(model: Any, layout: dict[str, Any], width: int, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The head's weight [V, d] and bias, on the device of the activation x."""
+    bias = call_head(model, layout, x.new_zeros(1, width))[0]
+    weight, start = bias.new_empty(len(bias), width), 0
+    for rows in _unembedding(model, layout, width, x):
+        weight[:, start : start + len(rows)] = rows.T
+        start += len(rows)
+    return weight, bias if layout["head_bias"] else None
 
 
 def _unembedding(model: Any, layout: dict[str, Any], width: int, x: Tensor) -> Iterator[Tensor]:
-    """D, a few rows at a time, since a shared GPU may not have a second D's worth of memory to spare."""
-    for rows in torch.eye(width, device=x.device).split(512):
-        yield unembed(model, layout, rows, x.dtype).cpu()
+    """D, a few rows at a time."""
+    if "head_copy" in layout:
+        yield layout["head_copy"][0].T
+        return
+    for rows in torch.eye(width, device=x.device).split(256):
+        yield unembed(model, layout, _PROBE * rows, x.dtype).div_(_PROBE)

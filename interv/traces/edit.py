@@ -280,5 +280,7 @@ def _scheduled(edit: Edit, p: Params, state: State) -> tuple[Params, Tensor | No
         if follow:
             p, now["begun"] = follow(state["history"].to(device)[edit["rows"]], p)
     share = edit["schedule"](**{name: now[name] for name in edit["reads"]})
+    if isinstance(share, int | float):  # copying a number there would make the host wait for the GPU
+        share = torch.full((), share, device=device)
     share = torch.as_tensor(share, device=device).float().expand(len(edit["rows"]), 1)
     return p, share if edit["scale"] is None else share * edit["scale"]

@@ -10,8 +10,10 @@ from torch import Tensor
 
 from interv.traces.edit import begin, edit_layers, edit_logits, keep_rows, observe, reaches_prompt
 from interv.traces.model import (
+    call_head,
     capped,
     full_precision,
+    last_positions,
     module_at,
     padded,
     read_prompts,
@@ -20,6 +22,7 @@ from interv.traces.model import (
 from interv.traces.sample import sample
 
 if TYPE_CHECKING:
+    from interv.traces.edit import State
     from interv.traces.types import Batch, Edit
 
 # The trace chooses every token itself, so nothing in a checkpoint's generation config may interfere.
@@ -50,12 +53,12 @@ def generate(
     edits: list[Edit],
     new_cache: Callable[[int], Any] | None = None,
     logits: list[Tensor] | None = None,
-    force: Callable[[Tensor, int, Tensor], tuple[Tensor, Tensor]] | None = None,
+    force: Callable[[Tensor, int, State], tuple[Tensor, Tensor]] | None = None,
 ) -> dict[str, Tensor]:
     """Tokens and per-row statistics, each through the row's first stop token. `logits` gains each step's.
 
     With `new_cache`, each prompt is read once, and rows that have ended leave the batch.
-    `force(logits, step, rows)` gives the tokens for those `rows` to take, and which go on after them.
+    `force` takes the place of `decide`.
     """
     prompts = padded(batch["prompts"], "left")
     inputs = {name: value[batch["prompt_of_row"]] for name, value in prompts.items()}
@@ -68,8 +71,10 @@ def generate(
     # Skipping the head would hide it from a user's own code, and leave a second embedding the wrong tokens.
     skips = layout["embeds_once"] and not any(edit["functions"]["trace"] for edit in edits)
     options["eos_token_id"] = 1 if skips else batch["stop_tokens"][:1].tolist() or None
+    if "packing" in layout:
+        options["logits_to_keep"] = last_positions(layout, 1)
 
-    state: dict[str, Any] = {
+    state: State = {
         "prompt": inputs["attention_mask"],
         "skips_head": skips,
         "logits": logits,
@@ -79,7 +84,7 @@ def generate(
     }
     with model.generate(**inputs, max_new_tokens=batch["steps"], **options) as tracer:
         _run_steps(tracer, model, layout, batch, edits, state)
-    return _results(batch, state)
+    return results(batch, state)
 
 
 def _run_steps(
@@ -88,11 +93,11 @@ def _run_steps(
     layout: dict[str, Any],
     batch: Batch,
     edits: list[Edit],
-    state: dict[str, Any],
+    state: State,
 ) -> None:
     """Where it can, each step calls the head itself, and hands its token to the next step's embedding.
 
-    transformers then sees only a 0, or a 1 to stop, and the logits cross NDIF's socket once, not thrice.
+    transformers then sees only a 0, or a 1 to stop, so it sends no logits over NDIF's socket.
     """
     head, embedding = module_at(model, layout["head"]), module_at(model, layout["embedding"])
     skips, end, rows = state["skips_head"], batch["stop_tokens"][:1].tolist(), len(batch["prompt_of_row"])
@@ -102,20 +107,12 @@ def _run_steps(
                 model.inputs = _of_rows(model.inputs, state["rows"])
             embedding.input = state["history"][:, -1:].to(embedding.input.device, copy=True)
         edit_layers(model, layout, batch, edits, state)
-        output = head(head.input[:, -1:].clone()) if skips else head.output[:, -1:]
-        with torch.no_grad(), full_precision():
-            begin(batch, state, output.device)
-            logits = capped(output[:, 0], layout)
-            edit_logits(model, layout, edits, logits, output.dtype, state)
-            logits = logits.to(state["device"])
-            if state["logits"] is not None:
-                state["logits"].append(
-                    logits.new_zeros(rows, logits.shape[1]).index_put_((state["rows"],), logits)
-                )
-            chosen, running = _choose(logits, step, state).to(output.device), len(logits)
-            live = int(state["live"].sum()) if step % _CHECK_FOR_END_EVERY == 0 else running
-            if state["cache"] is not None and 0 < live <= running * (1 - _DROP_ENDED_FROM):
-                edits = _drop_ended(state)
+        output = call_head(model, layout, head.input[:, -1:]) if skips else head.output[:, -1:]
+        chosen = next_tokens(model, layout, batch, edits, output[:, 0], step, state).to(output.device)
+        running = len(chosen)
+        live = int(state["live"].sum()) if step % _CHECK_FOR_END_EVERY == 0 else running
+        if state["cache"] is not None and 0 < live <= running * (1 - _DROP_ENDED_FROM):
+            edits = _drop_ended(state)
         if skips:
             skip_head(model, layout, rows, output.device, int(not live))
         else:
@@ -125,7 +122,39 @@ def _run_steps(
             break
 
 
-def _drop_ended(state: dict[str, Any]) -> list[Edit]:
+def next_tokens(
+    model: Any,
+    layout: dict[str, Any],
+    batch: Batch,
+    edits: list[Edit],
+    output: Tensor,
+    step: int,
+    state: State,
+) -> Tensor:
+    """Finish a step, from the head's output [rows, V]."""
+    with torch.no_grad(), full_precision():
+        begin(batch, state, output.device)
+        logits = capped(output, layout)
+        edit_logits(model, layout, edits, logits, output.dtype, state)
+        logits = logits.to(state["device"])
+        if state["logits"] is not None:
+            whole = logits.new_zeros(len(batch["prompt_of_row"]), logits.shape[1])
+            state["logits"].append(whole.index_put_((state["rows"],), logits))
+        return _choose(logits, step, state)
+
+
+def decide(logits: Tensor, step: int, state: State) -> tuple[Tensor, Tensor]:
+    """The token that each of the state's rows takes, and whether it goes on after that."""
+    batch = state["batch"]
+    if batch["temperature"] > 0:
+        seeds = batch["seed_of_row"][state["rows"]]
+        chosen = sample(logits, batch["temperature"], batch["seeds"], seeds, step)
+    else:
+        chosen = logits.argmax(1)
+    return chosen, ~(chosen[:, None] == batch["stop_tokens"]).any(1)
+
+
+def _drop_ended(state: State) -> list[Edit]:
     """Take the rows that have ended out of the state and the cache. Returns the edits that are left."""
     _record(state)
     kept = state["live"].nonzero()[:, 0]
@@ -151,15 +180,10 @@ def _to_feed(chosen: Tensor, end: list[int], ended: bool) -> Tensor:
     )
 
 
-def _choose(logits: Tensor, step: int, state: dict[str, Any]) -> Tensor:
+def _choose(logits: Tensor, step: int, state: State) -> Tensor:
     """Choose each row's token and record the step."""
     batch, live = state["batch"], state["live"]
-    if state["force"]:
-        chosen, goes_on = state["force"](logits, step, state["rows"])
-    else:
-        heat, seeds = batch["temperature"], batch["seed_of_row"][state["rows"]]
-        chosen = sample(logits, heat, batch["seeds"], seeds, step) if heat > 0 else logits.argmax(1)
-        goes_on = ~(chosen[:, None] == batch["stop_tokens"]).any(1)
+    chosen, goes_on = (state["force"] or decide)(logits, step, state)
     state["probability"] += torch.where(live[:, None], logits.softmax(1)[:, batch["tracked"]], 0.0)
     state["length"] += live
     state["live"] = live & goes_on
@@ -167,7 +191,7 @@ def _choose(logits: Tensor, step: int, state: dict[str, Any]) -> Tensor:
     return chosen
 
 
-def _record(state: dict[str, Any]) -> None:
+def _record(state: State) -> None:
     """Copy the running rows' tokens and totals to their places among all the rows."""
     missing = state["batch"]["steps"] - state["history"].shape[1]
     found = {name: state[name] for name in _TOTALS}
@@ -176,7 +200,8 @@ def _record(state: dict[str, Any]) -> None:
         state["results"].setdefault(name, values.clone())[state["rows"]] = values
 
 
-def _results(batch: Batch, state: dict[str, Any]) -> dict[str, Tensor]:
+def results(batch: Batch, state: State) -> dict[str, Tensor]:
+    """What `generate` returns, after the last step."""
     _record(state)
     totals = {name: values.cpu() for name, values in state["results"].items()}
     length = totals["length"]

@@ -17,8 +17,10 @@ from interv.traces.model import (
     padded,
     read_prompts,
 )
+from interv.traces.packing import can_pack, pack
 
 _POSITIONS_TOGETHER = 128  # float32 logits are large
+_FEWEST_PACKED = 16  # tokens of a shared start; a shorter one isn't worth a mask
 
 
 def answer_probabilities(
@@ -67,35 +69,46 @@ def read_logits(
 ) -> Tensor:
     """`read` of the logits at each row's last `counts` positions, end to end, a slice of them at a time.
 
-    With `new_cache`, the tokens that all rows start with, such as a rubric, pass through the model once.
+    With `new_cache` or packing, the tokens that all rows start with, such as a rubric, are read once.
     """
     first = min(len(row) - count for row, count in zip(rows, counts, strict=True))
     differing = (place for place in range(first) if len({row[place] for row in rows}) > 1)
-    shared = next(differing, first) if new_cache and len(rows) > 1 else 0
-    inputs: dict[str, Any] = left_padded(rows)
-    ends = [max(counts)] * len(rows)
+    shared, longest = next(differing, first) if len(rows) > 1 else 0, max(map(len, rows))
+    start, sequences = rows[0][:shared], torch.arange(len(rows))
+    inputs: dict[str, Any]
     if new_cache and shared:  # padding between the start and the rest would move a sliding window
-        cache = new_cache(max(map(len, rows)))
-        read_prompts(model, layout, [rows[0][:shared]], torch.zeros(len(rows), dtype=torch.long), cache)
+        cache = new_cache(longest)
+        read_prompts(model, layout, [start], torch.zeros(len(rows), dtype=torch.long), cache)
         inputs = {**padded(rows, "right"), "past_key_values": cache}
-        inputs["input_ids"], ends = inputs["input_ids"][:, shared:], [len(row) - first for row in rows]
-    spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
+        inputs["input_ids"], ends = inputs["input_ids"][:, shared:], [len(row) - shared for row in rows]
+    elif shared >= _FEWEST_PACKED and can_pack(layout, longest):
+        inputs, sequences, slots = pack(layout, [start], [0] * len(rows), [row[shared:] for row in rows])
+        ends = [int(slot[0]) + len(row) - shared for slot, row in zip(slots, rows, strict=True)]
+    else:
+        inputs, ends = left_padded(rows), [longest] * len(rows)
+
+    # Positions count back from the end, since some models ignore `logits_to_keep`.
+    wanted = torch.cat([torch.arange(end - count, end) for end, count in zip(ends, counts, strict=True)])
+    wanted -= inputs["input_ids"].shape[1]
+    keep: int | list[int] = -int(wanted.min())
+    if "packing" in layout:  # the head's input then holds these positions alone
+        positions, wanted = wanted.unique(return_inverse=True)
+        keep = positions.tolist()
+    places = sequences.repeat_interleave(torch.tensor(counts)), wanted
     found: list[Tensor] = []
-    with model.trace(**inputs, use_cache=bool(shared), logits_to_keep=max(ends)):
-        _read_logits(model, layout, spans, read, found)
+    with model.trace(**inputs, use_cache="past_key_values" in inputs, logits_to_keep=keep):
+        _read_logits(model, layout, places, read, found)
     return torch.cat(found)
 
 
 def _read_logits(
-    model: Any, layout: dict[str, Any], spans: list[slice], read: Any, found: list[Tensor]
+    model: Any, layout: dict[str, Any], places: tuple[Tensor, Tensor], read: Any, found: list[Tensor]
 ) -> None:
-    # Some models ignore `logits_to_keep`.
-    hidden = head_input(model, layout)[:, -max(span.stop for span in spans) :]
-    hidden = torch.cat([hidden[index, span] for index, span in enumerate(spans)])
+    hidden = head_input(model, layout)[places]
     for start in range(0, len(hidden), _POSITIONS_TOGETHER):
         part = slice(start, start + _POSITIONS_TOGETHER)
         with torch.no_grad():
             # Under autocast a LayerNorm gives float32, which only autocast brings back to the head's dtype.
-            output = call_head(model, layout, hidden[part].clone())
+            output = call_head(model, layout, hidden[part])
             with full_precision():
                 found.append(read(capped(output, layout), part).cpu())

@@ -61,6 +61,11 @@ def head_input(model: Any, layout: dict[str, Any]) -> Tensor:
     return hidden
 
 
+def last_positions(layout: dict[str, Any], count: int) -> int | list[int]:
+    """`logits_to_keep`. A number gives the head a view, which crosses the socket with its whole storage."""
+    return list(range(-count, 0)) if "packing" in layout else count
+
+
 def read_prompts(
     model: Any, layout: dict[str, Any], prompts: list[list[int]], prompt_of_row: Tensor, cache: Any
 ) -> None:
@@ -88,8 +93,12 @@ def unembed(model: Any, layout: dict[str, Any], x: Tensor, dtype: torch.dtype) -
 
 
 def call_head(model: Any, layout: dict[str, Any], x: Tensor) -> Tensor:
-    """The head's own output, with its bias."""
-    return module_at(model, layout["head"])(x).to(x.device)
+    """The head's output, with its bias. A job on NDIF may hold a copy of the head, to spare the socket."""
+    if "head_copy" in layout:
+        weight, bias = layout["head_copy"]
+        return torch.nn.functional.linear(x.to(weight), weight, bias).to(x.device)
+    # A view would cross the socket with its whole storage.
+    return module_at(model, layout["head"])(x.clone()).to(x.device)
 
 
 def capped(logits: Tensor, layout: dict[str, Any]) -> Tensor:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from interv.traces.forced_tokens import log_probabilities
 from interv.traces.generate import generate
 from interv.traces.judge import read_logits
 from interv.traces.model import call_head, capped, module_at, padded, read_site, unembed, write_site
 
 if TYPE_CHECKING:
+    from interv.traces.edit import State
     from interv.traces.types import Batch
 
 
@@ -38,15 +40,21 @@ def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **optio
 
     steps = batch["steps"]
     stepped: list[Tensor] = []
-    tokens = generate(model, layout, batch, [], logits=stepped, force=_end_first_row, **options)["tokens"][1:]
-    rows = [prompt + new[:-1] for prompt, new in zip(batch["prompts"], tokens.tolist(), strict=True)]
+    tokens = generate(model, layout, batch, [], logits=stepped, force=_end_first_row, **options)["tokens"]
+    rows = [prompt + new[:-1] for prompt, new in zip(batch["prompts"], tokens[1:].tolist(), strict=True)]
     passes: list[Tensor] = []
     for row in rows:
         with model.trace(**padded([row], "right"), use_cache=False, logits_to_keep=steps):
             passes.append(_both_ways(model, layout, layers, steps))
     by_parts, plain = torch.stack(passes, 1)
     together = read_logits(model, layout, rows, [steps] * len(rows), _whole).view_as(plain)
-    for check, logits in (("parts", by_parts), ("cache", torch.stack(stepped, 1)[1:]), ("padding", together)):
+    found = {"parts": by_parts, "cache": torch.stack(stepped, 1)[1:], "padding": together}
+    if "packing" in layout:  # the last row shares its prompt with the first, whose tokens it mustn't see
+        packed: list[Tensor] = []
+        answers = torch.cat([tokens[1:2], tokens[1:]]).long()
+        log_probabilities(model, layout, batch, [], answers, torch.full((3,), steps), logits=packed)
+        found["packing"] = torch.stack(packed, 1)[1:]
+    for check, logits in found.items():
         errors[check] = _error(logits.cpu(), plain, seen["clean"].dtype)
     return proof
 
@@ -78,8 +86,8 @@ def _block_output(
     seen.append(read_site(model, layout, layer)[0].float().cpu().clone())
 
 
-def _end_first_row(logits: Tensor, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
-    return logits.argmax(1), rows > 0
+def _end_first_row(logits: Tensor, step: int, state: State) -> tuple[Tensor, Tensor]:
+    return logits.argmax(1), state["rows"] > 0
 
 
 def _edit_and_observe(
@@ -102,7 +110,10 @@ def _edit_and_observe(
 
 
 def _both_ways(model: Any, layout: dict[str, Any], layers: int, steps: int) -> Tensor:
-    """The last positions' logits [2, steps, V]: from the last block by our own reading, and the model's."""
+    """The last positions' logits [2, steps, V]: by our own reading of the last block, and the model's.
+
+    Ours go through the copy of the head, if there is one.
+    """
     x = read_site(model, layout, layers - 1)[:, -steps:].clone()
     ours = capped(call_head(model, layout, layout["gain"] * module_at(model, layout["norm"])(x)), layout)
     return torch.cat([ours.cpu(), model.output.logits[:, -steps:].float().cpu()])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
-from interv.traces.generate import generate
-from interv.traces.sample import sample
+from interv.traces.generate import decide, generate
 
 if TYPE_CHECKING:
+    from interv.traces.edit import State
     from interv.traces.types import Batch, Edit
 
 
@@ -28,14 +27,10 @@ def replay(
     Another batch or device rounds differently, by up to `rounding` of the largest logit.
     """
 
-    def force(logits: Tensor, step: int, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def force(logits: Tensor, step: int, state: State) -> tuple[Tensor, Tensor]:
         margin = 1e-3 + rounding * logits.amax(1, keepdim=True).abs()
-        logits = logits.scatter_add(1, stored[:, step, None].to(rows.device)[rows], margin)
-        seeds, seed_of_row, stops = (
-            batch[name].to(rows.device) for name in ("seeds", "seed_of_row", "stop_tokens")
-        )
-        heat = batch["temperature"]
-        chosen = sample(logits, heat, seeds, seed_of_row[rows], step) if heat > 0 else logits.argmax(1)
-        return chosen, ~torch.isin(chosen, stops)
+        favoured = state["batch"]["stored"][state["rows"], step, None]
+        return decide(logits.scatter_add(1, favoured, margin), step, state)
 
-    return generate(model, layout, batch, edits, force=force, **options)
+    with_stored: Any = {**batch, "stored": stored}  # a batch's tensors go to the model's device once
+    return generate(model, layout, with_stored, edits, force=force, **options)

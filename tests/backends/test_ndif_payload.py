@@ -15,7 +15,7 @@ from interv.backends.ndif import payload
 from interv.errors import InputError, RunError
 from interv.methods import REGISTRY, find_method, pseudoinverse
 from interv.models.checkpoint import open_checkpoint
-from interv.traces import calibrate, capture, distill, generate, proof
+from interv.traces import calibrate, capture, distill, forced_tokens, generate, proof
 
 # What NDIF allowed in February 2026: in a job's code, and then also while unpickling it.
 ALLOWED = {
@@ -61,6 +61,10 @@ def model(tiny):
     return payload.weightless(open_checkpoint(tiny("llama")))
 
 
+def dump(model, work):
+    return payload.dump(model, work, {})
+
+
 def unpack(request):
     """The job's work, and the packages that loading it imports."""
     packages = set()
@@ -92,9 +96,10 @@ def test_every_trace_and_method_needs_only_what_an_older_server_allows(model):
         distill.fit_maps,
         pseudoinverse.invert,
         proof.prove,
+        forced_tokens.divergences,
     ]
     methods = {name: find_method(name).functions for name in REGISTRY}
-    _, packages = unpack(payload.dump(model, [(trace, methods) for trace in traces]))
+    _, packages = unpack(dump(model, [(trace, methods) for trace in traces]))
     assert "torch" in packages
     assert packages <= ALLOWED
 
@@ -107,7 +112,7 @@ def test_a_users_method_travels_with_the_helpers_that_it_uses(model, tmp_path, m
     method = find_method(
         f"{tmp_path / 'own_method.py'}:Own" if how == "file" else __import__("own_method").Own
     )
-    work, packages = unpack(payload.dump(model, [(method.edit, {})]))
+    work, packages = unpack(dump(model, [(method.edit, {})]))
     for name in ("own_helpers", "own_method"):
         sys.modules.pop(name, None)
     assert packages <= ALLOWED
@@ -119,7 +124,7 @@ def test_functions_travel_from_inside_any_object_with_their_closures_and_default
         return n * factorial(n - 1) if n else one()
 
     held = SimpleNamespace(function=partial(torch.no_grad()(factorial), 4))
-    work, _ = unpack(payload.dump(model, [(capture.pooled, {"held": held})]))
+    work, _ = unpack(dump(model, [(capture.pooled, {"held": held})]))
     assert work[0][1]["held"].function() == 24
 
 
@@ -129,12 +134,12 @@ def test_nnsight_writes_the_request_and_its_failure_is_not_blamed_on_the_method(
 
     monkeypatch.setattr("nnsight.schema.request.RequestModel.serialize", fail)
     with pytest.raises(RunError, match="nnsight 0.8.* couldn't serialise a job .*Cannot write envoy"):
-        payload.dump(model, [(capture.pooled, {})])
+        dump(model, [(capture.pooled, {})])
 
 
 def test_a_slice_leaves_its_storage_behind(model):
     whole = torch.randn(1000, 1000)
-    request = payload.dump(model, [(capture.pooled, {"row": whole[5], "shared": whole[6]})])
+    request = dump(model, [(capture.pooled, {"row": whole[5], "shared": whole[6]})])
     assert len(request) < whole.nbytes / 20
     assert torch.equal(unpack(request)[0][0][1]["row"], whole[5])
 
@@ -149,4 +154,4 @@ class Table:
 )
 def test_what_cannot_travel_is_named(model, value, said):
     with pytest.raises(InputError, match=said):
-        payload.dump(model, [(capture.pooled, {"shared": value})])
+        dump(model, [(capture.pooled, {"shared": value})])

@@ -10,6 +10,7 @@ from interv.backends.base import Backend, Call
 from interv.backends.ndif import limits, payload
 from interv.backends.ndif.deployments import Deployment
 from interv.backends.ndif.dispatch import Dispatch
+from interv.backends.ndif.job import job_settings
 from interv.backends.ndif.job_status import Watcher
 from interv.backends.ndif.ledger import Ledger
 from interv.backends.ndif.server import Server
@@ -69,7 +70,8 @@ class NdifBackend:
     def request(self, calls: list[Call]) -> bytes:
         """A job's payload. Each starts with the proof, since a server can change overnight."""
         proof = prove, proof_arguments(self.checkpoint)
-        return payload.dump(self._model, [proof, *((call.trace, call.args) for call in calls)])
+        work = [proof, *((call.trace, call.args) for call in calls)]
+        return payload.dump(self._model, work, job_settings(self.checkpoint, calls))
 
     @cached_property
     def _model(self) -> Any:

@@ -16,6 +16,7 @@ from nnsight.schema.request import RequestModel
 from torch import Tensor
 
 from interv.backends import deferred
+from interv.backends.ndif.job import run_job
 from interv.backends.ndif.portable import Built, Copier
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import Checkpoint
@@ -45,8 +46,8 @@ def envelope(checkpoint: Checkpoint, model_key: str) -> str:
     return RequestModel(model_key=model_key, compress=True, env=env).metadata()
 
 
-def dump(model: Any, work: Work) -> bytes:
-    """A session that runs each trace in turn. What several of them share is sent, or fetched, once."""
+def dump(model: Any, work: Work, settings: dict[str, Any]) -> bytes:
+    """A session that calls `run_job`. What several traces share is sent, or fetched, once."""
     written: list[bytes] = []
 
     def write(tracer: Any) -> None:
@@ -58,13 +59,11 @@ def dump(model: Any, work: Work) -> bytes:
                 "Install the server's version of nnsight, or run here with --model."
             ) from None
 
-    resolve, work = Copier().copy((deferred.resolve, _without_repeats(work)))
-    kept: dict[str, Any] = {}  # what one trace fetched or computed, for those after it
+    run, work = Copier().copy((run_job, _without_repeats(work)))
     with model.session(backend=write):
         results = save([])
-        for trace, args in work:
-            with torch.no_grad():
-                results.append(trace(model, **resolve(model, args, kept)))
+        with torch.no_grad():
+            results.extend(run(model, work, **settings))
     return compress(written[0])
 
 
