@@ -31,6 +31,7 @@ class MockNdif:
         self.models, self.refuses = [], {}  # each job's model key, and the error for a model
         self.ran, self.most_queued, self.keys_sent_to_storage = [], 0, []
         self.paused = False
+        self.runtime = None  # the seconds that each job is said to have run
         self.most_bytes, self.too_large, self.refused = 2**20, 413, []  # and the status for a larger upload
         self.outages = 0  # how many of the next requests get a 503
         self.fail = lambda work: None  # the error for a job with these calls' arguments
@@ -83,6 +84,7 @@ class MockNdif:
         from nnsight.tracing.tracer import dec, inc
 
         job = self.queue.pop(0)
+        self.responses[job]["meta"] = self.runtime and {"runtime": self.runtime}
         for model, error in self.refuses.items():
             if f'"{model}"' in self.models[int(job)]:
                 self.responses[job] |= {"status": "ERROR", "description": error}

@@ -3,8 +3,10 @@
 import fractions
 import json
 import math
+import time
 import traceback
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,7 +17,7 @@ from interv.backends import deferred
 from interv.backends.base import Call, halving
 from interv.backends.deferred import defer
 from interv.backends.ndif import backend as ndif_backend
-from interv.backends.ndif import limits
+from interv.backends.ndif import dispatch, job_status, limits
 from interv.errors import InputError, RunError
 from interv.models.checkpoint import open_checkpoint
 from interv.models.proof import proof_arguments
@@ -299,6 +301,65 @@ def test_a_limit_that_one_row_exceeds_is_final(ndif, connect, error, said):
     ndif.fail = lambda work: error
     with pytest.raises(RunError, match=f"ran out of {said}, even with the smallest job"):
         list(connect().run(calls(1)))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Sleeping takes no time, and moves `clock.ahead`."""
+    clock = SimpleNamespace(ahead=0.0, strftime=time.strftime, localtime=time.localtime)
+    clock.time = lambda: time.time() + clock.ahead
+    clock.sleep = lambda seconds: setattr(clock, "ahead", clock.ahead + seconds)
+    for module in (dispatch, job_status):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(limits, "POLL_SECONDS", 5.0)
+    return clock
+
+
+def rationed(clock, minutes):
+    def refusal(_):
+        left = math.ceil(minutes - clock.ahead / 60)
+        said = "Runtime limit reached: your account gets 10 min of model runtime every 60 min."
+        return left > 0 and f"{said} Try again in {left} min."
+
+    return refusal
+
+
+@pytest.mark.parametrize("minutes", [7, 900])  # the second is longer than a silent queue is waited for
+def test_a_quota_is_waited_out_with_no_job_sent_meanwhile(ndif, connect, clock, capsys, minutes):
+    ndif.fail = rationed(clock, minutes)
+    assert values(connect().run(calls(20))) == doubled(20)
+    assert len(ndif.ran) == 5 and len(ndif.payloads) <= 5 + limits.JOBS_IN_FLIGHT
+    assert minutes <= clock.ahead / 60 < minutes + 2
+    [said] = [line for line in capsys.readouterr().err.splitlines() if "Waiting until" in line]
+    ends = [time.localtime(time.time() + 60 * (minutes + slip)) for slip in (-1, 0, 1)]
+    assert any(time.strftime("until %a %H:%M.", end) in said for end in ends) and "gets 10 min" in said
+
+
+def test_a_client_that_is_stopped_while_it_waits_for_the_quota_resumes(ndif, connect, clock, monkeypatch):
+    def stop(text):
+        if "quota" in text:
+            raise KeyboardInterrupt
+
+    ndif.fail = rationed(clock, 30)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("interv._util.progress.status", stop)
+        list(connect().run(calls(8)))
+    clock.ahead = 1800
+    assert values(connect().run(calls(8))) == doubled(8) and clock.ahead < 1860
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "ConnectionError: connection closed before message complete",
+        "RuntimeError: runner process exited before its socket was ready",
+        "BrokenPipeError: [Errno 32] Broken pipe",
+        "huggingface_hub.errors.HfHubHTTPError: (Request ID: 1)\n\n429 Too Many Requests: you have reached",
+    ],
+)
+def test_a_dead_runner_and_the_hubs_rate_limit_are_retried(ndif, connect, error):
+    ndif.fail = lambda work: len(ndif.payloads) < 2 and f"Traceback (most recent call last):\n  f()\n{error}"
+    assert values(connect().run(calls(1))) == doubled(1)
 
 
 def test_a_passing_fault_is_retried_a_bounded_number_of_times(ndif, connect):

@@ -1,5 +1,6 @@
 """Sweeps through the stand-in for NDIF: their jobs, and how each artifact gets there."""
 
+import re
 from functools import partial
 
 import pytest
@@ -8,7 +9,9 @@ import zstandard
 
 import interv
 from interv.backends.ndif import limits
+from interv.engine import job_estimate
 from interv.methods import pseudoinverse
+from interv_cli.commands.sweep import sweep as sweep_command
 from tests.artifacts.hub import TOKEN
 from tests.behaviours import distilled
 from tests.random_artifacts import save_lens, save_reft, save_sae
@@ -141,3 +144,31 @@ def test_distill_linear_is_fitted_again_inside_a_job_and_saved_with_no_further_j
     assert len(ndif.payloads) == jobs <= 3
     sent = b"".join(map(zstandard.decompress, ndif.payloads))
     assert weights["bias"].any() and weights["bias"].numpy().tobytes() not in sent
+
+
+def test_a_run_records_the_runtime_of_every_job_with_failed_ones_and_those_before_a_resume(ndif, there):
+    ndif.runtime = 1.5
+    ndif.fail = lambda work: len(ndif.payloads) == 2 and "Please try again later."
+    there(method="steering")
+    run = there(method="steering", alpha=[4.0, 5.0])
+    assert list(run.info.ndif_seconds.values()) == [1.5] * len(ndif.payloads)
+    assert not (run.folder / "jobs").exists()
+
+
+def test_a_dry_run_estimates_the_jobs_that_the_sweep_then_takes(ndif, tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("INTERV_CACHE", str(tmp_path / "cache"))
+    for module in (limits, job_estimate):
+        monkeypatch.setattr(module, "JOB_TOKENS", 1000)
+    given = {
+        "remote": tiny("llama"),
+        "method": "steering",
+        "topic": "coffee",
+        "judge": "none",
+        "batch_size": 16,
+    }
+    given |= {"max_prompts": 12, "max_new_tokens": 2, "side_effects": False}
+    sweep_command(dry_run=True, **given)
+    said = re.search(r"NDIF: about (\d+) jobs \(1 for the proof", capsys.readouterr().out)
+    assert not ndif.payloads
+    interv.sweep(**given, out=tmp_path / "run")
+    assert len(ndif.payloads) > 5 and int(said[1]) == pytest.approx(len(ndif.payloads), abs=2)

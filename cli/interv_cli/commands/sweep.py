@@ -43,6 +43,8 @@ def sweep(
 
     print_run(run)
     print(f"\nReport: {run.folder / 'report.html'}")
+    if seconds := run.info.ndif_seconds:
+        print(f"NDIF ran {len(seconds):,} jobs for this run, in {sum(seconds.values()) / 60:,.1f} minutes.")
     if line := _saving(run):
         print(f"\nTo save the best edit:\n{line}")
     if spec is None and not settings.keys() & _NARROWING:
@@ -74,6 +76,7 @@ def _full_grid(settings: dict[str, Any], run: Any) -> str:
 
 
 def _print_plan(plan: Plan) -> None:
+    from interv.engine.job_estimate import estimated_jobs
     from interv.models.tokens import decode_continuations, phrase_tokens
     from interv.tasks.ladder import RUNGS
 
@@ -87,6 +90,10 @@ def _print_plan(plan: Plan) -> None:
         print(f"  {method}: {count:,} conditions")
     if ladders := sum(bool(condition.signs) for condition in plan.conditions):
         print(f"A pilot will find the doses of {ladders:,} ladders, with {RUNGS} in each.")
+    if plan.spec.remote:
+        jobs = estimated_jobs(plan)
+        stages = ", ".join(f"{count:,} for {stage}" for stage, count in jobs.items())
+        print(f"NDIF: about {sum(jobs.values()):,} jobs ({stages})")
     for topic in plan.topics:
         print(f"Topic: {topic.name}")
         for word in topic.words:

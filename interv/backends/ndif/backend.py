@@ -40,7 +40,7 @@ class NdifBackend:
         self._server, self._deployment, self._batch_size = server, deployment, batch_size
         self._place = server.host, deployment.key
         self._ledger = Ledger(jobs, *self._place)
-        self._watcher = Watcher(server, deployment)
+        self._watcher = Watcher(server, deployment, self._ledger)
         self._dtype: str | None = None
 
     @property

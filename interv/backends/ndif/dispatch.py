@@ -40,6 +40,7 @@ class Dispatch:
         self.most_job_tokens, self.too_many_call_tokens = limits.JOB_TOKENS, float("inf")
         self.began = self.changed = time.time()
         self.probed = 0.0
+        self.paused_until = 0.0  # by the account's quota
 
     def run(self, calls: Iterable[Call]) -> Iterator[tuple[Call, Any]]:
         self.stream = iter(calls)
@@ -59,7 +60,7 @@ class Dispatch:
         list(self.run([]))
 
     def _fill(self) -> None:
-        while len(self.flying) < limits.JOBS_IN_FLIGHT:
+        while len(self.flying) < limits.JOBS_IN_FLIGHT and time.time() >= self.paused_until:
             if self.unsent:
                 if self.unsent[0].not_before > time.time():
                     return
@@ -141,9 +142,11 @@ class Dispatch:
 
     def _wait(self) -> None:
         states = Counter(job.state for job in self.flying)
-        progress.status("jobs: " + (", ".join(f"{n} {s}" for s, n in sorted(states.items())) or "retrying"))
+        counted = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        idle = "waiting for the quota" if time.time() < self.paused_until else "retrying"
+        progress.status(f"jobs: {counted or idle}")
         quiet = time.time() - self.changed
-        if quiet > limits.QUEUE_SECONDS:
+        if time.time() - max(self.changed, self.paused_until) > limits.QUEUE_SECONDS:
             raise RunError(f"No job has moved in NDIF's queue for {quiet / 3600:.0f} hours. {RESUME}")
         time.sleep(min(limits.POLL_SECONDS, 0.2 + quiet / 10))
 
@@ -191,9 +194,13 @@ class Dispatch:
         inherited = job.sent < self.began
         if setback is Setback.LOST:
             progress.say("NDIF no longer has a job or its result: sending it again")
-        if inherited and (setback in (Setback.LOST, Setback.FAULT) or len(job.items) < len(job.names)):
-            self.returned.extend(job.items)
-        elif setback in (Setback.TIME, Setback.MEMORY):
+        too_large = setback in (Setback.TIME, Setback.MEMORY)
+        if inherited and (not too_large or len(job.items) < len(job.names)):
+            self.returned.extend(job.items)  # even a refusal for the quota may be old by now
+        elif setback is Setback.QUOTA:
+            self._pause()
+            self.unsent.append(Job(job.items, attempts=job.attempts))
+        elif too_large:
             self._shrink(job, setback)
         elif job.attempts + 1 >= limits.ATTEMPTS:
             raise RunError(
@@ -203,6 +210,16 @@ class Dispatch:
         else:
             pause = random.uniform(0.5, 1.5) * limits.RETRY_SECONDS * 2**job.attempts
             self.unsent.append(Job(job.items, attempts=job.attempts + 1, not_before=time.time() + pause))
+
+    def _pause(self) -> None:
+        """Send nothing until the quota is back. The jobs in flight are refused too, and needn't say so."""
+        until = self.watcher.quota_returns
+        if until > self.paused_until + 60 or time.time() >= self.paused_until:
+            progress.say(
+                f"NDIF says: {self.watcher.last_error} Waiting until "
+                f"{time.strftime('%a %H:%M', time.localtime(until))}. You can also stop now. {RESUME}"
+            )
+        self.paused_until = max(self.paused_until, until)
 
     def _shrink(self, job: Job, setback: Setback) -> None:
         """Halve the job. Batches are halved too for memory, and for time once a job holds only one."""

@@ -4,18 +4,28 @@ A restarted server forgets its queue, and goes on reporting each job's last stat
 model's queue is first in, first out: once a later job has finished, one that still waits is lost.
 """
 
+import re
 import time
 from enum import Enum, auto
+from typing import Any
 
 from interv.backends.ndif import limits
 from interv.backends.ndif.deployments import Deployment, count_replicas
-from interv.backends.ndif.ledger import Job
+from interv.backends.ndif.ledger import Job, Ledger
 from interv.backends.ndif.server import RESUME, ModelRefused, Server
 from interv.errors import RunError
 
 _STATES = {"PROVISIONING": "loading the model", "DEPLOYING": "loading the model", "RUNNING": "running"}
-_PASSING = ("try again later", "cancelled or preempted", "re-sending it usually", "for the runner socket")
-_HUB_FAULTS = ("localentrynotfounderror", "readtimeout", "remoteprotocolerror")  # inside a job
+_PASSING = ("try again later", "cancelled or preempted", "re-sending it usually")
+_DEAD_RUNNER = (
+    "for the runner socket",
+    "runner process exited",
+    "connection closed before message complete",
+    "brokenpipeerror",
+    "connectionreseterror",
+)
+_HUB_FAULTS = ("localentrynotfounderror", "readtimeout", "remoteprotocolerror", "too many requests")
+_QUOTA = re.compile(r"runtime limit reached.*try again in (\d+) min")
 _REFUSED = ("could not deploy this model", "hotswapping is not supported")
 _MEMORY = ("out of memory", "outofmemory", "can't allocate memory", "memoryerror")
 
@@ -25,11 +35,13 @@ class Setback(Enum):
     FAULT = auto()
     TIME = auto()
     MEMORY = auto()
+    QUOTA = auto()
 
 
 class Watcher:
-    def __init__(self, server: Server, deployment: Deployment) -> None:
-        self.server, self.deployment = server, deployment
+    def __init__(self, server: Server, deployment: Deployment, ledger: Ledger) -> None:
+        self.server, self.deployment, self.ledger = server, deployment, ledger
+        self.quota_returns = 0.0  # when the account may run a job again
         self.last_error = "it was lost"
         self.finished_sent = 0.0  # when the latest of our finished jobs was sent
         self._overtaken: dict[str, float] = {}
@@ -40,6 +52,7 @@ class Watcher:
         if answer is None:
             expired = now - job.sent > limits.UNKNOWN_SECONDS
             return Setback.LOST if expired or job.sent < self.finished_sent else None
+        self._charge(job, answer)
         if answer["status"] == "ERROR":
             job.state = "failed"
             return self._setback(answer.get("description") or "")
@@ -63,29 +76,43 @@ class Watcher:
         """Follow a job whose only use is to finish."""
         answer = self.server.poll(probe.id)
         status = answer and answer["status"]
+        self._charge(probe, answer or {})
         if status == "COMPLETED":
             self.finished_sent = max(self.finished_sent, probe.sent)
         return status not in ("COMPLETED", "ERROR") and probe.sent > self.finished_sent
+
+    def _charge(self, job: Job, answer: dict[str, Any]) -> None:
+        """The answer that ends a job says how long it ran, whether or not it failed."""
+        if isinstance(seconds := (answer.get("meta") or {}).get("runtime"), int | float):
+            self.ledger.charge(job, seconds)
 
     def _may_run_beside(self, job: Job) -> bool:
         return job.state == "running" and count_replicas(self.server, self.deployment.key) > 1
 
     def _setback(self, description: str) -> Setback:
-        # A traceback quotes source lines, which may hold any words. Its last unindented line is the error.
-        lines = [line for line in description.splitlines() if line[:1].strip()]
-        traced = description.startswith("Traceback")
-        errors = [line for line in lines if line.split(":")[0].endswith(("Error", "Exception"))]
-        said = self.last_error = self.server.quote((errors or lines)[-1] if traced else description)
+        said = self.last_error = self.server.quote(_error_in(description))
         words, model = said.lower(), self.deployment.id
         if any(phrase in words for phrase in _REFUSED):
             raise ModelRefused(
                 f"NDIF can't load {model}. Choose from `interv models --remote`, or run it here with "
                 f"--model. The server said: {said}"
             )
+        if quota := _QUOTA.search(words):
+            self.quota_returns = time.time() + 60 * int(quota[1])
+            return Setback.QUOTA
         if "exceeded the execution timeout" in words:
             return Setback.TIME
         if any(phrase in words for phrase in _MEMORY):
             return Setback.MEMORY
-        if any(phrase in words for phrase in _PASSING + _HUB_FAULTS):
+        if any(phrase in words for phrase in _PASSING + _DEAD_RUNNER + _HUB_FAULTS):
             return Setback.FAULT
         raise RunError(f"A job failed on NDIF. {RESUME} The server said: {said}")
+
+
+def _error_in(description: str) -> str:
+    """A traceback's last error, whose message may go on for lines. The source above may hold any words."""
+    if not description.startswith("Traceback"):
+        return description
+    lines = [line for line in description.splitlines() if line[:1].strip()]
+    errors = [n for n, line in enumerate(lines) if line.split(":")[0].endswith(("Error", "Exception"))]
+    return " ".join(lines[max(errors, default=-1) :])

@@ -1,4 +1,7 @@
-"""The ids of submitted jobs, a file for each, so that a restarted client can collect them."""
+"""The ids of submitted jobs, a file for each, so that a restarted client can collect them.
+
+A job that has ended leaves its runtime, which the run's folder then takes into run.json.
+"""
 
 import json
 import uuid
@@ -43,15 +46,22 @@ class Ledger:
         return sorted(jobs, key=lambda job: job.sent)
 
     def save(self, job: Job) -> None:
-        if self.folder:
-            with saving(self.folder):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                with replacing(self.folder / self._name(job)) as temporary:
-                    temporary.write_text(json.dumps({"id": job.id, "sent": job.sent, "calls": job.names}))
+        self._write(self._name(job), json.dumps({"id": job.id, "sent": job.sent, "calls": job.names}))
+
+    def charge(self, job: Job, seconds: float) -> None:
+        """The name is a digest, since the id itself would let a run's readers fetch the job's result."""
+        self._write(f"{cache.digest(self._prefix, job.id)}.seconds", str(seconds))
 
     def forget(self, job: Job) -> None:
         if self.folder:
             (self.folder / self._name(job)).unlink(missing_ok=True)
+
+    def _write(self, name: str, text: str) -> None:
+        if self.folder:
+            with saving(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                with replacing(self.folder / name) as temporary:
+                    temporary.write_text(text)
 
     def _name(self, job: Job) -> str:
         return f"{self._prefix}-{job.file}.json"
