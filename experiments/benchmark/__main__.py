@@ -2,7 +2,7 @@
 
 From the repository's root, once the models are downloaded:
 
-    python -m experiments.benchmark [races] [features] [commands] [--only NAME]
+    python -m experiments.benchmark [races] [features] [commands] [sandbox] [--only NAME]
 
 `make install` brings the peers.
 """
@@ -14,15 +14,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from experiments.benchmark import commands, features, races
+from experiments.benchmark import commands, features, races, sandbox
 from experiments.benchmark.inputs import Setup
 
-PARTS = {"races": races.run, "features": features.run, "commands": commands.run}
+PARTS = {"races": races.run, "features": features.run, "commands": commands.run, "sandbox": sandbox.run}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help="default: all three")
+    parser.add_argument("parts", nargs="*", help="default: all; sandbox needs --ndif")
     parser.add_argument("--only", nargs="+", default=[], help="the lines whose names hold one of these")
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -93,13 +93,13 @@ def check_travels(artifact: Artifact, fix: str, numbers: int = 0) -> None:
     from interv.backends.ndif.job_size import compressed_bytes
     from interv.backends.ndif.server import Server
 
-    server, size = Server(), numbers
+    server, size, about = Server(), numbers, "over "
     if not (limit := server.limit_exceeded_by(size)):
         size = sum(compressed_bytes(value) for value in artifact.source.values() if isinstance(value, Tensor))
-        limit = server.limit_exceeded_by(size)
+        limit, about = server.limit_exceeded_by(size), ""
     if limit:
         raise TooLarge(
-            f"{artifact.name} is at least {size / 1e6:,.1f} MB compressed, and a request to this NDIF holds "
+            f"{artifact.name} is {about}{size / 1e6:,.1f} MB compressed, and a request to this NDIF holds "
             f"{limit / 1e6:,.0f} MB in all. {fix}. Or run here with --model."
         )
 

@@ -172,7 +172,7 @@ def test_an_sae_that_cannot_travel_is_refused_before_its_download(hub, find, mon
     put_llama_scope(hub, 25, 32, 32768, stored=(2, 2))
     monkeypatch.delitem(sae_releases._FILES, "llama_scope")
     monkeypatch.setattr("interv.backends.ndif.limits.OWN_BYTES", 1_000_000)
-    with pytest.raises(Unavailable, match="at least 2.1 MB.*interv publish"):
+    with pytest.raises(Unavailable, match="over 2.1 MB.*interv publish"):
         find("sae", LLAMA, 25, remote=LLAMA)
     assert "final.safetensors" not in hub.downloads
 

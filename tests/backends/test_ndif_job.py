@@ -140,7 +140,7 @@ def test_a_question_is_read_once_and_the_head_only_to_copy_it(there, served):  #
         inputs_of(served._module.model.embed_tokens),
         inputs_of(served._module.lm_head),
     )
-    item = ITEMS[1] | {"question": "Do you want my coffee? " * 10}
+    item = ITEMS[1] | {"question": " ".join(["Do you want my coffee?"] * 10)}
     with one, two:
         there(
             method="random",

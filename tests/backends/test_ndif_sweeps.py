@@ -11,9 +11,10 @@ import interv
 from interv.backends.ndif import limits
 from interv.engine import job_estimate
 from interv.methods import pseudoinverse
-from interv_cli.commands.sweep import sweep as sweep_command
+from interv.spec.command import flags
 from tests.artifacts.hub import TOKEN
 from tests.behaviours import distilled
+from tests.cli.test_sweep import invoke
 from tests.random_artifacts import save_lens, save_reft, save_sae
 from tests.remote.comparing import assert_same_rows
 from tests.support import small_sweep
@@ -155,7 +156,7 @@ def test_a_run_records_the_runtime_of_every_job_with_failed_ones_and_those_befor
     assert not (run.folder / "jobs").exists()
 
 
-def test_a_dry_run_estimates_the_jobs_that_the_sweep_then_takes(ndif, tiny, tmp_path, monkeypatch, capsys):
+def test_a_dry_run_estimates_the_jobs_that_the_sweep_then_takes(ndif, tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("INTERV_CACHE", str(tmp_path / "cache"))
     for module in (limits, job_estimate):
         monkeypatch.setattr(module, "JOB_TOKENS", 1000)
@@ -167,8 +168,8 @@ def test_a_dry_run_estimates_the_jobs_that_the_sweep_then_takes(ndif, tiny, tmp_
         "batch_size": 16,
     }
     given |= {"max_prompts": 12, "max_new_tokens": 2, "side_effects": False}
-    sweep_command(dry_run=True, **given)
-    said = re.search(r"NDIF: about (\d+) jobs \(1 for the proof", capsys.readouterr().out)
+    shown = invoke("sweep", "--dry-run", *flags(given))
+    said = re.search(r"NDIF: about (\d+) jobs \(1 for the proof", shown)
     assert not ndif.payloads
     interv.sweep(**given, out=tmp_path / "run")
     assert len(ndif.payloads) > 5 and int(said[1]) == pytest.approx(len(ndif.payloads), abs=2)

@@ -1,6 +1,6 @@
 """CPU adapter for ndif 0.1.2, plugged in through NDIF_DEFAULT_MODEL_ACTOR_CLASS.
 
-Only placement, time limits and the Hub's address change, and the socket's bytes are counted.
+Only placement, time limits and the Hub's address change, and each job's cost is counted.
 Queue, API, serialisation, execution and sandbox are stock.
 A trusted request runs in-process; an untrusted one runs in the stock sandbox runner.
 """
@@ -8,10 +8,12 @@ A trusted request runs in-process; an untrusted one runs in the stock sandbox ru
 import asyncio
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import psutil
 import ray
 import torch
 from ndif.services.ray.sandbox import host, protocol
@@ -33,6 +35,11 @@ def record_frames():
 
     protocol.send_frame, protocol.recv_frame = sending, receiving
     return sizes
+
+
+def cpu_seconds(sandbox):
+    """Of this process, which holds the model, and of the sandbox's."""
+    return time.process_time() + sum(psutil.Process(sandbox.process.pid).cpu_times()[:2])
 
 
 # With the stock claim of one CPU, the fourth model would wait for ever.
@@ -81,8 +88,16 @@ class CPUActor(SandboxModelDeployment):
             await super().run(request)
         finally:
             self.execution_timeout = usual
-            (Path.home() / "last-socket-bytes").write_text(str(sum(self.frames)))
-            self.frames.clear()
+
+    def before_payload(self, request, sandbox, seed):
+        self.frames.clear()
+        self.began = cpu_seconds(sandbox)
+
+    def run_in_runner(self, request, seed):
+        result = super().run_in_runner(request, seed)
+        cost = {"bytes": sum(self.frames), "seconds": cpu_seconds(self.execution_sandbox) - self.began}
+        (Path.home() / "last-job.json").write_text(json.dumps(cost))
+        return result
 
     def interrupt(self):
         # The stock code can kill a worker thread that has already gone idle. That thread then

@@ -1,9 +1,9 @@
-import os
-from pathlib import Path
-
 import interv
+from experiments.benchmark.sandbox import last_job
+from interv.backends import open_backend
+from interv.judges.perplexity import Perplexity
 from tests.remote.comparing import assert_same_rows
-from tests.support import GPT2
+from tests.support import GPT2, PROMPTS, save_tiny_model, small_sweep
 
 
 def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one(
@@ -22,6 +22,18 @@ def test_the_default_sweep_on_gpt2_takes_five_small_jobs_and_matches_a_local_one
 
     # The last job generated. Logits that a trace reads and assigns would cross three times a step.
     # The total also holds the proof, the prompts' activations and the lens's own logits.
-    root = Path(os.environ.get("NDIF_LOCAL_DIR", "~/.cache/ndif")).expanduser()
-    crossings = int((root / "home/last-socket-bytes").read_text()) / (len(there.generations) * 2 * 50257 * 4)
-    assert 0.9 < crossings < 3
+    assert last_job()["bytes"] < 3 * len(there.generations) * 2 * 50257 * 4
+
+
+def test_a_large_job_sends_the_head_over_the_socket_once_and_no_logits(tmp_path, own_cache):
+    model = save_tiny_model("llama", tmp_path / "wide", vocab_size=60_000)
+    head, one_position = 32 * 60_000 * 4, 60_000 * 4
+    given = {"method": "logit-lens", "topic": "coffee", "alpha": [2, 4, 6, 8], "max_new_tokens": 24}
+    there = small_sweep(model, tmp_path / "remote", remote=model, **given).generations
+    assert there["token_ids"].list.len().sum() > 300
+    assert head < last_job()["bytes"] < head + 40 * one_position  # the proof reads the model's own logits
+    assert_same_rows(there, small_sweep(model, tmp_path / "local", **given).generations)
+
+    pairs = [("Today I", f" {prompt} " * times) for prompt in PROMPTS for times in range(1, 6)]
+    list(Perplexity(open_backend(model, remote=True)).score(pairs))
+    assert head < last_job()["bytes"] < head + 40 * one_position
