@@ -66,7 +66,9 @@ def solve(readings: Readings, edits: Iterable[Edit]) -> dict[Edit, Edit | str]:
             "requests": [request for _, request in keyed],
         }
         named = [(key, request["strengths"]) for key, request in keyed]
-        return Call(calibrate, args, cache.digest(named), sum(map(len, texts)), tag=named)
+        tokens = sum(map(len, texts))
+        lenses = sum("tokens" in target for _, request in keyed for target in request["targets"])
+        return Call(calibrate, args, cache.digest(named), tokens, logits=tokens * lenses, tag=named)
 
     calls = (
         halving(partial(call, layers, component), keyed)

@@ -19,7 +19,7 @@ from interv.interventions.origin import ModelRecord, Origin
 from interv.interventions.trace_data import pack_edits
 from interv.models.checkpoint import Checkpoint, base_revision, open_checkpoint
 from interv.models.layout import find_layout
-from interv.models.loaded import _unwrapped, loaded_checkpoint, twin
+from interv.models.loaded import loaded_checkpoint, twin, unwrapped
 from interv.traces.apply import apply
 
 _checkpoints: WeakKeyDictionary[Any, dict[Any, Checkpoint]] = WeakKeyDictionary()  # by module
@@ -71,7 +71,7 @@ def on(
         if edit.method.trace:
             raise InputError(f"{edit.method.name} is nnsight code, which needs a trace. Use bind(model).")
     assert origin.model
-    module = _unwrapped(model)
+    module = unwrapped(model)
     # Finding it takes a second, and a loop may put an edit on for each prompt.
     known, key = _checkpoints.setdefault(module, {}), (origin.model.revision, hasattr(module, "peft_config"))
     if key not in known:

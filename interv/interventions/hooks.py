@@ -17,7 +17,7 @@ from interv.errors import InputError
 from interv.interventions.edit import Edit
 from interv.interventions.trace_data import pack_edits
 from interv.models.checkpoint import Checkpoint
-from interv.traces.apply import _start
+from interv.traces.apply import begin_rows
 from interv.traces.edit import State, edit_logits, edit_site, observe, reaches_prompt, sites
 from interv.traces.model import full_precision, placed
 
@@ -177,7 +177,7 @@ class Hooks:
         """The trace's code takes prompts that end in the last column."""
         if self.prompt is not None and not self.state:
             mask = self.prompt.gather(1, _ending_last(self.prompt))
-            _start(self.batch, self.edits, self.state, output, mask, 0, None)
+            begin_rows(self.batch, self.edits, self.state, output, mask, 0, None)
 
     def _edit(self, layer: int, component: str, output: Tensor) -> Tensor:
         for edit in self.edits:

@@ -28,7 +28,7 @@ _in_use: WeakValueDictionary[tuple[int, str], Checkpoint] = WeakValueDictionary(
 
 def loaded_checkpoint(model: Any, tokenizer: Any = None) -> Checkpoint:
     """The checkpoint of a transformers, peft or nnsight model, as its weights are now."""
-    module = _unwrapped(model)
+    module = unwrapped(model)
     name = module.name_or_path or type(module).__name__
     name = str(Path(name).resolve()) if module.name_or_path and Path(name).is_dir() else name
     if any(parameter.is_meta for parameter in module.parameters()):
@@ -84,7 +84,7 @@ def twin(module: Any) -> Any:
     return copied
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     from nnsight.intervention.envoy import Envoy
     from transformers import PreTrainedModel
 

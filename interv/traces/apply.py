@@ -54,7 +54,7 @@ def apply(
     for layer, component in sites(edits, gates=step == 0):
         if component == "trace":
             if mask is not None:
-                _start(batch, edits, state, mask, mask, step, start)
+                begin_rows(batch, edits, state, mask, mask, step, start)
             run_own_traces(model, state["edits"], layer, state)
             continue
         output = read_site(model, layout, layer, component)
@@ -63,14 +63,14 @@ def apply(
         for edit in edits:
             if edit["layer"] == layer:  # a dictionary moves only once
                 edit["shared"] = placed(edit["shared"], output.device)
-        _start(batch, edits, state, output, mask, step, start)
+        begin_rows(batch, edits, state, output, mask, step, start)
         edited = edit_site(model, layout, state["edits"], layer, component, output, state)
         # A constant shift, so gradients still reach earlier layers.
         write_site(model, layout, layer, edited + (output - output.detach()), component)
 
     if any(edit["layer"] is None for edit in edits):
         output = module_at(model, layout["head"]).output
-        _start(batch, edits, state, output, mask, step, start)
+        begin_rows(batch, edits, state, output, mask, step, start)
         with torch.no_grad(), full_precision():
             edited, logits = output.detach().clone(), output[:, -1].detach().float().clone()
             edit_logits(model, layout, state["edits"], logits, output.dtype, state)
@@ -88,7 +88,7 @@ def _follow(model: Any, layout: dict[str, Any], state: State, step: int, watches
         state["history"] = state["history"].new_zeros(len(state["rows"]), step)
 
 
-def _start(
+def begin_rows(
     batch: dict[str, Any],
     edits: list[Edit],
     state: State,

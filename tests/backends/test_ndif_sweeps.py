@@ -1,5 +1,6 @@
 """Sweeps through the stand-in for NDIF: their jobs, and how each artifact gets there."""
 
+import json
 import re
 from functools import partial
 
@@ -18,6 +19,7 @@ from tests.cli.test_sweep import invoke
 from tests.random_artifacts import save_lens, save_reft, save_sae
 from tests.remote.comparing import assert_same_rows
 from tests.support import small_sweep
+from tests.traces.test_generate import few_pairs
 
 
 @pytest.fixture
@@ -168,6 +170,8 @@ def test_a_dry_run_estimates_the_jobs_that_the_sweep_then_takes(ndif, tiny, tmp_
         "batch_size": 16,
     }
     given |= {"max_prompts": 12, "max_new_tokens": 2, "side_effects": False}
+    (pairs := tmp_path / "pairs.json").write_text(json.dumps(few_pairs("coffee")["coffee"]["pairs"]))
+    given["pairs"] = pairs
     shown = invoke("sweep", "--dry-run", *flags(given))
     said = re.search(r"NDIF: about (\d+) jobs \(1 for the proof", shown)
     assert not ndif.payloads
