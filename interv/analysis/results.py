@@ -49,7 +49,7 @@ class Results:
         return self.info.settings.get("follow_up") or []
 
     @cached_property
-    def _by_round(self) -> tuple[list[pl.DataFrame], list[Ranking]]:
+    def by_round(self) -> tuple[list[pl.DataFrame], list[Ranking]]:
         if not self.follow_ups:
             return [], []
         later = [self._labelled(number + 1) for number in range(len(self.follow_ups))]
@@ -58,11 +58,11 @@ class Results:
 
     @cached_property
     def rounds(self) -> pl.DataFrame:
-        return rounds.rounds(*self._by_round)
+        return rounds.rounds(*self.by_round)
 
     @cached_property
     def conversations(self) -> pl.DataFrame:
-        return rounds.conversations(*self._by_round)
+        return rounds.conversations(*self.by_round)
 
     @cached_property
     def summary(self) -> pl.DataFrame:

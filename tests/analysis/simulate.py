@@ -136,6 +136,7 @@ def generations(
         .with_columns(
             prompt=prompt,
             sample=sample,
+            round=0,
             success=(luck < rate).ravel(),
             coherence=np.where(looping, 1, CLEAN - fall + noise * scatter + clean_luck).clip(*scale).ravel(),
             first_hit=random.integers(0, 12, len(prompt)),
