@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interv.errors import NotApplicable
 from interv.methods.base import Fit, Method
-from interv.methods.replies import plain, split_replies
+from interv.methods.replies import DOSES, plain, split_replies
 from interv.methods.site import Site
 from interv.models.gradients import Tokens
 from interv.topics import Topic
@@ -92,6 +92,6 @@ METHOD = Method(
     needs=("pairs", "gradients"),
     components=("block",),
     every_layer=True,
-    doses=(0.8, 1.0, 1.2),
+    doses=DOSES,
     fits_positions=True,
 )

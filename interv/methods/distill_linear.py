@@ -16,7 +16,7 @@ from interv.backends.base import Call
 from interv.backends.deferred import defer, digest
 from interv.errors import NotApplicable
 from interv.methods.base import Fit, Method, Params
-from interv.methods.replies import instructed, plain, split_replies
+from interv.methods.replies import DOSES, instructed, plain, split_replies
 from interv.methods.site import Site
 from interv.topics import Topic
 from interv.traces.distill import fit_maps, predicted_gap
@@ -100,6 +100,6 @@ METHOD = Method(
     needs=("pairs", "instruction"),
     components=("block",),
     every_layer=True,
-    doses=(0.8, 1.0, 1.2),
+    doses=DOSES,
     ahead=ahead,
 )

@@ -8,6 +8,7 @@ from interv.models.gradients import Tokens
 from interv.models.tokens import encode_pair, with_prefix
 from interv.topics import Topic
 
+DOSES = (0.8, 1.0, 1.2, 1.5)  # 1 is the fitted size. Replies start to loop beyond these.
 # A reply that the token limit cut can be this many tokens shorter, once it is trimmed and tokenised again.
 TRIMMED = 3
 

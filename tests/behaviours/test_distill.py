@@ -59,7 +59,7 @@ def ridge(x, gap, penalty, rank):
 
 
 def assert_rows_match(model, rows, edit_for):
-    assert sorted(set(rows["alpha"])) == [0.8, 1.0, 1.2]
+    assert sorted(set(rows["alpha"])) == [0.8, 1.0, 1.2, 1.5]
     for row in rows.iter_rows(named=True):
         ids, edits = literal.prompt_ids(model, row["prompt"], chat=True), edit_for(row["alpha"])
         expected = literal.generate(model, ids, 6, range(3), edits, tracked=literal.topic_ids(model, "snow"))
