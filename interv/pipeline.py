@@ -5,14 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
 from interv._util import progress
 from interv._util.files import saving
 from interv.data.prompts import Bundled, Prompt
-from interv.engine import grid, keys, record, score
+from interv.engine import grid, harness, keys, record, score
 from interv.engine.inputs import Inputs, read_inputs
 from interv.engine.plan import Plan, lay_out, place_methods
 from interv.engine.saved import own_topics, with_saved
@@ -28,6 +28,7 @@ from interv.spec.sweep import Spec, make_spec
 from interv.store import reader
 from interv.store.keys import first_difference, merge_info
 from interv.store.writer import JOBS, Store, open_store
+from interv.tasks.benchmark import Benchmark, open_benchmarks
 
 if TYPE_CHECKING:
     from interv.backends.base import Backend
@@ -49,13 +50,15 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
     """
     given, saved = with_saved(make_spec(spec, **session.settings(settings)))
     session.takes_turns = session.single_call  # a lone sweep generates, and only then judges
-    folder = given.out or keys.default_folder(given)
+    folder, benchmarks = given.out or keys.default_folder(given), open_benchmarks(given)
     with open_store(folder) as store:
         outputs = [*_OUTPUTS, reader.SIDE_EFFECTS] if given.side_effects else _OUTPUTS
         finished = store.earlier and store.earlier.finished and _key(session, given, store.earlier.model.id)
         if finished and finished == store.info.finished and all((folder / name).exists() for name in outputs):
-            progress.say(f"Nothing to compute: {folder} already holds this sweep.")
-            return _remembering(load(folder), session, given)
+            run = load(folder)
+            if not harness.unscored(run.results, benchmarks):
+                progress.say(f"Nothing to compute: {folder} already holds this sweep.")
+                return _remembering(run, session, given)
 
         plan = _generate(session, store, given, saved, command(given, spec, bool(session.loaded_model)))
         if session.takes_turns:
@@ -64,6 +67,8 @@ def sweep(session: Engine, spec: str | Path | Spec | None = None, /, **settings:
         score.score_rows(store, plan.topics, scorers)
         if plan.task.judged and (judge := session.judge(given, folder / JOBS)):
             score.judge_rows(store, judge)
+        if benchmarks:
+            _benchmark(session, store, plan, benchmarks)
         run = _write_results(store)
         unjudged = pl.col("judge").is_not_null() & score.awaiting_judge(run.info.judge)
         if run.generations.filter(pl.col("score").is_null() | unjudged).is_empty():
@@ -78,6 +83,7 @@ def plan_sweep(
     """Check a sweep and lay out its grid, with no model weights, no job and no folder."""
     given, saved = with_saved(make_spec(spec, **session.settings(settings)))
     inputs = _inputs(given, saved)
+    open_benchmarks(given)
     return _plan(given, saved, inputs, session.backend(given, earlier=_pinned(saved), dry=True).checkpoint)
 
 
@@ -128,6 +134,17 @@ def _remembering(run: Run, session: Engine, spec: Spec) -> Run:
 
 def _key(session: Engine, spec: Spec, model: str) -> str | None:
     return None if session.loaded_model else keys.command_key(spec, model)
+
+
+def _benchmark(session: Engine, store: Store, plan: Plan, benchmarks: list[Benchmark]) -> None:
+    """It follows the judge, whose scores choose the doses."""
+    store.merge()
+    if session.takes_turns:
+        session.close_judge()
+    backend: Any = session.backend(plan.spec, earlier=(plan.checkpoint.id, plan.checkpoint.revision))
+    harness.score_conditions(
+        store.folder, plan, backend, harness.unscored(load(store.folder).results, benchmarks)
+    )
 
 
 def _write_results(store: Store) -> Run:

@@ -110,6 +110,34 @@ def _side_effects(results: Results, entries: pl.DataFrame) -> Table:
     return _table("Side effects, at the same doses", headers, [*rows, clean])
 
 
+def _harness(results: Results, scores: pl.DataFrame) -> Table:
+    """One task's scores on one metric."""
+    first, several_topics = scores.row(0, named=True), scores["topic"].drop_nulls().n_unique() > 1
+    unit, sign, form = (100, "%", ".1f") if scores["share"].all() else (1, "", ".3f")
+
+    def figure(value: float | None, plus: str = "") -> str:
+        return "" if value is None else say.number(unit * value, plus + form)
+
+    def interval(low: float | None, high: float | None) -> str:
+        return "" if low is None else f"{figure(low)} to {figure(high)}"
+
+    rows = []
+    for row in scores.to_dicts():
+        name = row["series"] + (f" for {row['topic']}" if several_topics and row["topic"] else "")
+        rows.append(
+            [
+                _name(results, row, name + (" (suppressing)" if row["goal"] == "suppress" else "")),
+                figure(row["score"]) + sign,
+                interval(row["low"], row["high"]),
+                figure(row["change"], "+"),
+                interval(row["change_low"], row["change_high"]),
+            ]
+        )
+    title = f"{first['task']}: {first['metric']} on {first['items']:,} items, at each method's best dose"
+    caption = "Lower is better." if first["higher_is_better"] is False else ""
+    return _table(title, ["score", "95%\ninterval", "change\nfrom clean", "95%\ninterval"], rows, caption)
+
+
 def _as_in_report(results: Results, title: str, name: str, table: pl.DataFrame, caption: str) -> Table:
     cells = shown(name, table, say.WORDS[results.about])
     headers = [
@@ -126,6 +154,8 @@ def _others(results: Results) -> Iterator[Table]:
         yield _steerability(results)
     if (measured := results.ranking.headlines.drop_nulls("kl")).height:
         yield _side_effects(results, measured)
+    if "harness" in tables:
+        yield from (_harness(results, own) for own in tables["harness"].partition_by("task", "metric"))
     if "together" in tables:
         caption = f"All rows cover the same texts, even those that never had a suppressed {subject}."
         yield _as_in_report(

@@ -113,7 +113,7 @@ class Hooks:
 
     def _forward(self, has_head: bool, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
         with self.lock:
-            if self.running:
+            if self.running or not self.edits:
                 return forward(*args, **options)
             self._begin_pass(_by_name(forward, args, options))
             self.running = True
