@@ -2,25 +2,27 @@
 
 import polars as pl
 
-from interv.analysis.conditions import CLEAN, DOSES
+from interv.analysis.conditions import CLEAN, DOSES, ENTRY
 from interv.analysis.rates import Z
 
 MOST_ANSWERS = 6  # more distinct answers than this are sentences, not letters
 _NAMES = ["series", "site", "layer", "last_layer", "method", "role"]
+_TARGET = pl.col("target").str.strip_chars()
+# An item's matching answer, if the items have a few answers such as "(A)" and "(B)" in common.
+LETTER = pl.when(_TARGET.n_unique().is_between(2, MOST_ANSWERS)).then(_TARGET)
 
 
 def _by_answer(rows: pl.DataFrame) -> pl.DataFrame:
     """Each item twice: under its matching `answer`, and under null for all of them."""
     items = rows.drop_nulls("logit_difference").with_columns(
-        answer=pl.col("target").str.strip_chars(),
+        answer=LETTER,
         unit=pl.when(pl.col("strength").is_not_null())
         .then(pl.lit("strength"))
         .when(pl.col("alpha").is_not_null())
         .then(pl.lit("α")),
         value=pl.coalesce("strength", "alpha"),
     )
-    lettered = items.filter(pl.col("answer").n_unique().is_between(2, MOST_ANSWERS))
-    return pl.concat([items.with_columns(answer=pl.lit(None, pl.String)), lettered])
+    return pl.concat([items.with_columns(answer=pl.lit(None, pl.String)), items.drop_nulls("answer")])
 
 
 def _mean(column: str, name: str) -> list[pl.Expr]:
@@ -85,3 +87,14 @@ def one_sided(steerable: pl.DataFrame) -> pl.DataFrame:
     """The entries that push toward one `answer`: clearly up on its items, and clearly down on another's."""
     letters, entry = steerable.drop_nulls("answer"), ["series", "site", "unit"]
     return letters.filter(pl.col("low") > 0, (pl.col("high") < 0).any().over(entry))
+
+
+def flips(chosen: pl.DataFrame) -> pl.DataFrame:
+    """Of the items that each entry counts, how many it turned to the matching answer and away from it.
+
+    A row with no topic is for all of them.
+    """
+    items, now, before = chosen.drop_nulls("logit_difference"), pl.col("success"), pl.col("had")
+    counts = {"flipped_to": (now & ~before).sum(), "flipped_away": (before & ~now).sum()}
+    tables = (items.group_by(by, maintain_order=True).agg(**counts) for by in (ENTRY, [*ENTRY, "topic"]))
+    return pl.concat(tables, how="diagonal")

@@ -27,6 +27,7 @@ def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
             *given,
             *(order.mean().alias(f"order {place}") for place, order in enumerate(MILD_FIRST)),
             pl.col("condition").min(),
+            first_word=(pl.col("first_hit") == 0).mean(),
             doses=DOSES,
             n=pl.len(),
             prompts=pl.col("turn").n_unique(),
@@ -40,7 +41,7 @@ def points(rows: pl.DataFrame, goal: str, column: str) -> pl.DataFrame:
     return (
         pl.concat([pooled, each], how="diagonal")
         .sort(pl.col("condition").min().over(ENTRY), "topic", "order 0", "order 1", "condition")
-        .select(*first, column, "low", "high", *MEANS, *SIZES, "^.*_(low|high)$")
+        .select(*first, column, "low", "high", *MEANS, "first_word", *SIZES, "^.*_(low|high)$")
     )
 
 

@@ -12,12 +12,15 @@ from interv.report.words import WORDS, count, listed, number
 from interv.spec.options import affecting
 
 SAME_FLOOR = 0.005  # floors that are closer differ by a machine's rounding
-# With another value of one of these, "counts" means something else.
-_DEFINING = {
-    "judge": "their judges differ, and a point of coherence means something else to each",
+# With another value of one of these, a text has another chance to succeed.
+_OF_SUCCESS = {
     "max_new_tokens": "their --max-new-tokens differ, and a longer text has more chances to succeed",
-    "KL budget": "their items count under different KL budgets",
     "success": "they decide success differently",
+}
+# And with another of these, a success has another chance to count.
+_OF_COUNTS = {
+    "judge": "their judges differ, and a point of coherence means something else to each",
+    "KL budget": "their items count under different KL budgets",
 }
 
 
@@ -53,7 +56,7 @@ def obstacles(first: Results, second: Results, differences: list[str]) -> list[s
     """Why the two runs' leaderboards can't be compared."""
     if first.ranking.leaderboard.is_empty() or second.ranking.leaderboard.is_empty():
         return ["one of them has no leaderboard"]
-    found = [why for start, why in _DEFINING.items() if any(_is(start, name) for name in differences)]
+    found = _reasons(_OF_COUNTS | _OF_SUCCESS, differences)
     ours, theirs = (run.ranking.topics.select("goal", "topic", "floor").unique() for run in (first, second))
     floors = ours.join(theirs, on=["goal", "topic"]).drop_nulls()
     if not found and ((floors["floor"] - floors["floor_right"]).abs() >= SAME_FLOOR).any():
@@ -63,5 +66,14 @@ def obstacles(first: Results, second: Results, differences: list[str]) -> list[s
     return found
 
 
-def _is(start: str, name: str) -> bool:
-    return name == start or name.startswith(f"{start} for ")
+def raw_obstacles(first: Results, second: Results, differences: list[str]) -> list[str]:
+    """Why their raw success can't be compared. It needs no judge and no floor."""
+    found = _reasons(_OF_SUCCESS, differences)
+    if first.rows[CELL].unique().join(second.rows[CELL], on=CELL, how="semi").is_empty():
+        found.append(f"they share no {WORDS[first.about].subject} and prompt")
+    return found
+
+
+def _reasons(reasons: dict[str, str], differences: list[str]) -> list[str]:
+    names = {name.partition(" for ")[0] for name in differences}  # as in "success for coffee"
+    return [why for name, why in reasons.items() if name in names]

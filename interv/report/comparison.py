@@ -1,8 +1,8 @@
-"""Several runs side by side. Their rows are never pooled, and each judge's scores stand apart."""
+"""Several runs side by side. Their rows are never pooled, and those that can't be compared stand apart."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 from typing import Any
 
@@ -14,12 +14,13 @@ from interv.analysis.conditions import BOARD, PAPER
 from interv.report import comparable, exports, privacy, style
 from interv.report import words as say
 from interv.report.charts import charts
-from interv.report.charts.canvas import MOVES, Canvas, filtered
+from interv.report.charts.canvas import MOVES, Canvas
 from interv.report.finding import contenders
 from interv.report.views import View, view
 from interv.report.words import WORDS
 
 Runs = dict[str, Results]
+Obstacles = Callable[[Results, Results, list[str]], list[str]]
 LONGEST_SETTING = 2000
 
 
@@ -72,15 +73,44 @@ def finding(runs: Runs) -> str:
     if not parts:
         return f"{len(runs)} runs side by side: {say.listed(runs)}."
     rate = words(runs).rate()
-    return f"In {rate[0].lower() + rate[1:]}, {'; '.join(parts)}."
+    sentence = f"In {rate[0].lower() + rate[1:]}, {'; '.join(parts)}."
+    if (apart := len(groups(runs))) > 1:
+        return f"{'These' if apart == len(runs) else 'Some of these'} runs can't be compared. {sentence}"
+    return sentence
 
 
-def _pairs(runs: Runs) -> Iterator[tuple[str, str, list[str], list[str]]]:
+def _pairs(
+    runs: Runs, obstacles: Obstacles = comparable.obstacles
+) -> Iterator[tuple[str, str, list[str], list[str]]]:
     """Each two runs, the settings in which they differ, and what forbids comparing them."""
     settings = {title: comparable.settings(run) for title, run in runs.items()}
     for first, second in combinations(runs, 2):
         differences = comparable.differing([settings[first], settings[second]])
-        yield first, second, differences, comparable.obstacles(runs[first], runs[second], differences)
+        yield first, second, differences, obstacles(runs[first], runs[second], differences)
+
+
+def groups(runs: Runs, obstacles: Obstacles = comparable.obstacles) -> list[list[str]]:
+    """The runs, in groups within which any two may be compared. Only a group shares a table or a scale."""
+    apart = {(first, second) for first, second, _, found in _pairs(runs, obstacles) if found}
+    found: list[list[str]] = []
+    for title in runs:
+        fitting = [group for group in found if not any((other, title) in apart for other in group)]
+        if fitting:
+            fitting[0].append(title)
+        else:
+            found.append([title])
+    return found
+
+
+def _warnings(runs: Runs, title: str) -> dict[str, pl.Expr]:
+    """Columns for a run's rows, so that a saved table says which others they can't be held against."""
+    reasons = {
+        second if first == title else first: "; ".join(obstacles)
+        for first, second, _, obstacles in _pairs(runs)
+        if obstacles and title in (first, second)
+    }
+    warning = " ".join(f"Can't be compared with {other}: {why}." for other, why in reasons.items())
+    return {"not_comparable_with": pl.lit(", ".join(reasons)), "warning": pl.lit(warning)}
 
 
 def verdicts(runs: Runs) -> list[str]:
@@ -101,7 +131,8 @@ def verdicts(runs: Runs) -> list[str]:
 
 def tables(runs: Runs) -> dict[str, pl.DataFrame]:
     boards = (
-        run.ranking.headlines.select(pl.lit(title).alias("run"), pl.all()) for title, run in runs.items()
+        run.ranking.headlines.select(pl.lit(title).alias("run"), pl.all(), **_warnings(runs, title))
+        for title, run in runs.items()
     )
     gaps = [
         across.gaps(runs[first], runs[second]).with_columns(run=pl.lit(first), other_run=pl.lit(second))
@@ -122,35 +153,40 @@ def tables(runs: Runs) -> dict[str, pl.DataFrame]:
 
 
 def views(runs: Runs) -> dict[str, View]:
-    found, every = {}, tables(runs)
+    found, boards, every = {}, [], tables(runs)
     if "settings" in every:
-        found["settings"] = View(every["settings"], every["settings"], None, False)
+        found["settings"] = View("settings", every["settings"], every["settings"])
     if "across" in every:
         found["across"] = view("across", every["across"], words(runs), "difference")
     if "comparison" in every:
         table = every["comparison"].with_columns(place=pl.col("run").cast(pl.Enum(list(runs))).to_physical())
         table = table.with_row_index().sort(pl.col("index").min().over("series"), "index").drop("index")
-        for place, board in enumerate(table.partition_by("judge", *BOARD)):
-            found[f"comparison_{place}"] = view("comparison", board, words(runs), "success")
-    return found
+        for group in groups(runs):
+            for board in table.filter(pl.col("run").is_in(group)).partition_by(BOARD):
+                # Bars invite a comparison, so a run that stands alone gets none.
+                bar = "success" if len(group) > 1 else None
+                boards.append(view("comparison", board, words(runs), bar))
+    return found | {f"comparison_{place}": board for place, board in enumerate(boards)}
 
 
 def success_charts(runs: Runs) -> dict[str, style.Chart]:
-    """Raw success against edit distance for each run, on the same axes. It involves no judge."""
+    """Raw success against edit distance, on the same axes, for the most runs that may share them."""
     points = {
-        title: run.at_best_layers(run.curves).filter(pl.col("topic").is_null(), MOVES)
-        for title, run in runs.items()
+        title: runs[title].at_best_layers(runs[title].curves).filter(pl.col("topic").is_null(), MOVES)
+        for title in max(groups(runs, comparable.raw_obstacles), key=len)
     }
+    points = {title: table for title, table in points.items() if table.height}
+    if len(points) < 2:
+        return {}
     widest, found = pl.concat(points.values())["edit_distance"].max(), {}
-    for place, (title, table) in enumerate(points.items()):
-        if not table.is_empty():
-            canvas = Canvas(runs[title], palette(runs))
-            table = canvas.ladders(table, "success").with_columns(place=place)
-            x = canvas.axis(alt.X, "edit_distance").scale(domain=[0, widest], nice=True)
-            chart = filtered([m.encode(x=x) for m in canvas.marks(table, "edit_distance", "success")], table)
-            found[f"success-{_slug(place, title)}"] = style.finish(
-                chart, title, "Raw success against edit distance"
-            )
+    for title, table in points.items():
+        place, canvas = list(runs).index(title), Canvas(runs[title], palette(runs))
+        table = canvas.ladders(table, "success").with_columns(place=place)
+        x = canvas.axis(alt.X, "edit_distance").scale(domain=[0, widest], nice=True)
+        marks = [mark.encode(x=x) for mark in canvas.marks(table, "edit_distance", "success")]
+        scope = f"{title}: {say.listed(runs[title].info.topics)}"
+        chart = style.finish(style.layered(marks, table), "Raw success against edit distance", scope)
+        found[f"success-{_slug(place, title)}"] = chart
     return found
 
 

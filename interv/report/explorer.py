@@ -5,26 +5,18 @@ from typing import Any
 import polars as pl
 
 from interv.analysis import Results
+from interv.analysis.choices import LETTER
 from interv.analysis.coherent_success import WHY
-from interv.analysis.conditions import BEST_LAYER, CLEAN, ENTRY
+from interv.analysis.conditions import ENTRY
+from interv.report import clean
+from interv.report.menus import PARTS
 
 MOST_TEXTS = 60  # for one condition
 DEEPER = 8  # times as many prompts are sent for the leaderboard's texts, and for the clean ones beside them
 ROW_BYTES = 49  # what a text costs beside its characters
 SHORTEST = 40
-FIELDS = [
-    "turn",
-    "sample",
-    "text",
-    "success",
-    "coherence",
-    "score",
-    "counts",
-    "why",
-    "chosen",
-    "headline",
-    "gate_open",
-]
+FIELDS = ["turn", "sample", "text", "success", "coherence", "score", "counts", "why", "gate_open"]
+_TEXT = ["condition", "turn", "sample"]
 
 
 def _bytes(column: str) -> pl.Expr:
@@ -38,24 +30,23 @@ def clipped(column: str, length: int) -> pl.Expr:
 
 
 def _rows(results: Results) -> pl.DataFrame:
-    """The texts that some figure covers. Those that their layer's row counts are `chosen`."""
-    text = ["condition", "turn", "sample"]
-    chosen = results.ranking.chosen.group_by(text).agg(pl.col("headline").any(), chosen=True)
+    """The texts that some figure covers. Those that the leaderboard counts are `chosen`."""
+    chosen = results.ranking.chosen.select(_TEXT).unique().with_columns(chosen=True)
     item = pl.col("about") == "choices"
     return (
         results.rows.lazy()
-        .filter(pl.col("kind") != "no edit", pl.col("achieved").is_not_null() | pl.col("success").is_null())
+        .filter(pl.col("achieved").is_not_null() | pl.col("success").is_null())
         .select(
-            *["condition", "turn", "sample", "prompt", "success", "achieved", "gate_open"],
+            *[*_TEXT, *ENTRY, "dose", "kind", "inviting", "prompt", "success", "achieved", "gate_open"],
             pl.col("coherence").round(2),
             text=pl.when(item).then("target").otherwise("text"),
             score=pl.when(pl.col("about") != "topic").then(pl.col("score").round(3)),
             counts="coherent_success",
             why=WHY,
-            clean=pl.col("kind") == "clean",
+            answer=LETTER,
         )
-        .join(chosen.lazy(), on=text, how="left")
-        .with_columns(pl.col("chosen", "headline").fill_null(False))
+        .join(chosen.lazy(), on=_TEXT, how="left")
+        .with_columns(pl.col("chosen").fill_null(False))
         .collect()
     )
 
@@ -65,7 +56,7 @@ def _sample(rows: pl.DataFrame, allowance: int) -> pl.DataFrame:
     rows = rows.sort("condition", "sample", "turn")
     place = pl.int_range(pl.len()).over("condition")
     rows = rows.with_columns(
-        place=pl.when(pl.col("chosen") | pl.col("clean")).then(place // DEEPER).otherwise(place)
+        place=pl.when(pl.col("chosen") | (pl.col("kind") == "clean")).then(place // DEEPER).otherwise(place)
     )
     rows = rows.filter(pl.col("place") < MOST_TEXTS)
     cost = _bytes("text").cast(pl.Int64) + ROW_BYTES + _bytes("prompt") * pl.col("turn").is_first_distinct()
@@ -77,52 +68,64 @@ def _sample(rows: pl.DataFrame, allowance: int) -> pl.DataFrame:
     return rows.with_columns(clipped("text", length), clipped("prompt", length))
 
 
-def _conditions(results: Results, rows: pl.DataFrame) -> pl.DataFrame:
-    """Each condition with its tallies, and again under its series' BEST_LAYER if that counts some of it.
+def _members(results: Results, rows: pl.DataFrame) -> pl.DataFrame:
+    """Each text, once for every figure that covers it: its dose's, and its leaderboard entries' (no dose)."""
+    figure = [*ENTRY, "dose", "best"]
+    texts = rows.select(*_TEXT, "achieved", "counts", "answer", "gate_open")
+    at_dose = results.marking_best(rows.drop_nulls("goal").select(*_TEXT, *ENTRY, "dose"))
+    ranked = results.ranking.chosen.select(*_TEXT, *ENTRY, best="headline")
+    decoded = rows.filter(kind="no edit", inviting=False).select(*_TEXT, *ENTRY, best=True)
+    plain = rows.join(results.baseline, on="condition", how="semi").select(*_TEXT, *ENTRY, best=True)
+    had = clean.before_suppression(results).filter("success").select(*_TEXT, *ENTRY, best=True)
+    members = pl.concat([ranked, at_dose, decoded, plain, had], how="diagonal").select(*_TEXT, *figure)
+    # A clean text that has the topic hasn't lost it.
+    removes = (pl.col("series") != "clean") | pl.col("goal").ne_missing("suppress")
+    return members.join(texts, on=_TEXT).with_columns(pl.col("achieved", "counts") & removes)
 
-    `flag` is the field that marks the texts which the entry counts, and `at` is the layer that wrote them.
+
+def _sets(results: Results, rows: pl.DataFrame, sent: pl.DataFrame) -> pl.DataFrame:
+    """A set is the texts of one condition that a figure covers. Each figure opens one or more of them.
+
+    Its tallies are of all those texts, and `places` says where the ones that were sent stand in their list.
     """
-
-    def tallies(flag: str) -> pl.DataFrame:
-        chosen = pl.col(flag)
-        return rows.group_by("condition").agg(
+    members = _members(results, rows).join(sent.select(*_TEXT, "place"), on=_TEXT, how="left")
+    parts = [
+        members.with_columns(only=words).drop_nulls("only")
+        for name, words in PARTS.items()
+        if name in members
+    ]
+    return (
+        pl.concat([members, *parts], how="diagonal")
+        .group_by("condition", "goal", "site", "dose", "only", "best")
+        .agg(
             n=pl.len(),
             achieved=pl.col("achieved").sum(),
             counted=pl.when(pl.col("counts").count() > 0).then(pl.col("counts").sum()),
-            chosen_n=chosen.sum(),
-            chosen_achieved=(chosen & pl.col("achieved")).sum(),
-            chosen_counted=(chosen & pl.col("counts")).sum(),
-            flag=pl.lit(flag),
+            places=pl.col("place").drop_nulls().sort().cast(pl.String).str.join(" "),
         )
-
-    conditions = results.summary.select(
-        *["condition", *ENTRY, "method", "topic", "inviting", "dose", "strength", "alpha", "template"],
-        "placement",
-        listed=(pl.col("kind") != "clean") | CLEAN,
-    )
-    used = results.ranking.counted.filter(site=BEST_LAYER)
-    held_out = conditions.join(used, on="condition", how="semi", maintain_order="left")
-    held_out = held_out.with_columns(site=pl.lit(BEST_LAYER), at="site")
-    parts = (held_out, "headline"), (conditions, "chosen")
-    return pl.concat(
-        (part.join(tallies(flag), on="condition", maintain_order="left") for part, flag in parts),
-        how="diagonal",
+        # The page opens the first that fits what was asked for.
+        .sort(~pl.col("best"), "only", pl.col("dose").is_not_null(), "condition", "goal", "site")
     )
 
 
 def explorer(results: Results, allowance: int) -> dict[str, Any]:
     rows = _rows(results)
-    conditions = _conditions(results, rows)
-    rows = _sample(rows, allowance)
-    reasons = rows["why"].unique().sort().to_list()
-    rows = rows.with_columns(pl.col(pl.Boolean).cast(int), pl.col("why").cast(pl.Enum(reasons)).to_physical())
+    sent = _sample(rows, allowance).with_columns(place=pl.int_range(pl.len()).over("condition"))
+    reasons = sent["why"].unique().sort().to_list()
+    packed = sent.with_columns(
+        pl.col(pl.Boolean).cast(int), pl.col("why").cast(pl.Enum(reasons)).to_physical()
+    )
     texts: dict[int, list[Any]] = {}
-    for condition, *text in rows.select("condition", *FIELDS).iter_rows():
+    for condition, *text in packed.select("condition", *FIELDS).iter_rows():
         texts.setdefault(condition, []).append(text)
     return {
-        "conditions": conditions,
+        "conditions": results.summary.select(
+            *["condition", "series", "site", "kind", "method", "role", "schedule", "topic", "inviting"],
+            *["dose", "strength", "alpha", "template", "placement"],
+        ),
+        "sets": _sets(results, rows, sent),
         "fields": FIELDS,
         "reasons": reasons,
         "texts": texts,
-        "prompts": dict(rows.select("turn", "prompt").unique("turn", maintain_order=True).rows()),
+        "prompts": dict(sent.select("turn", "prompt").unique("turn", maintain_order=True).rows()),
     }

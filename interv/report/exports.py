@@ -10,7 +10,7 @@ import polars as pl
 from interv.errors import InputError, suggest
 from interv.report import formats
 from interv.report.privacy import Hide, changed, without_paths
-from interv.report.tables import shown
+from interv.report.tables import saved_names, shown
 from interv.report.words import Words
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _for_paper(chart: "Chart", width: int, hide: Hide) -> dict[str, Any]:
     config["legend"] |= fonts | {"orient": "bottom", "direction": "horizontal", "columns": columns}
     config["legend"] |= {"symbolSize": 35, "offset": 6, "columnPadding": 6, "labelLimit": width - 50}
     config["text"] = {"fontSize": FONT_SIZE}
-    next(parameter for parameter in spec["params"] if parameter["name"] == "dot")["value"] = 30
+    spec["params"] = [{"name": "dot", "value": 30}]
     height = spec["height"] * (0.7 if spec["usermeta"]["rows"] else 0.45 if width < 300 else 0.6)
     return spec | {"width": width, "height": height, "autosize": {"type": "fit-x", "contains": "padding"}}
 
@@ -89,5 +89,8 @@ def files(
             )
             continue
         for name, table in tables.items():
-            write = {"csv": formats.csv, "md": formats.markdown, "tex": formats.latex}[kind]
-            yield f"{name}.{kind}", write(table if kind == "csv" else shown(name, table, words)).encode()
+            if kind == "csv":
+                text = formats.csv(table.rename(saved_names(name), strict=False))
+            else:
+                text = {"md": formats.markdown, "tex": formats.latex}[kind](shown(name, table, words))
+            yield f"{name}.{kind}", text.encode()

@@ -5,7 +5,7 @@ from itertools import combinations
 import polars as pl
 
 from interv.analysis import Results
-from interv.analysis.choices import one_sided
+from interv.analysis.choices import flips, one_sided
 from interv.analysis.conditions import BOARD, ENTRY, PAPER
 from interv.analysis.leaderboard import Ranking
 from interv.report import words as say
@@ -38,8 +38,9 @@ def finding(results: Results) -> list[str]:
             sentences.insert(1, why)
     if answer:
         sentences[:2] = [answer, " ".join(sentences[:2])]
-    if sentences and missing:
-        sentences[1:2] = [" ".join([*sentences[1:2], *missing])]
+    # The second sentence is on the page's first screen, so it takes whatever changes the first's meaning.
+    if sentences and (cautions := [*missing, *_flips(results), *_letters(results)]):
+        sentences[1:2] = [" ".join([*sentences[1:2], *cautions])]
     sentences += _steerability(results)
     if results.suppression.is_empty() and results.summary.filter(goal="suppress")["success"].count():
         words = WORDS[results.about]
@@ -169,19 +170,52 @@ def _unedited(clean: float | None) -> str:
     return "" if clean is None else f" With no edit, it is {percent(clean)}."
 
 
-def _steerability(results: Results) -> list[str]:
-    """Sentences on the top method's steerability, and on any entry that only pushes toward one answer."""
-    order = results.best_layers.select("series", "site")
-    whole = results.steerability.filter(pl.col("answer").is_null(), role="method")
-    sentences = [
-        f"The steerability of {say.name(row['series'], row['site'])} is {say.number(row['steerability'])} "
-        f"logits a unit of {row['unit']}, and {percent(row['anti_steerable'])} of items move the wrong way."
-        for row in order.join(whole, on=order.columns, maintain_order="left").head(1).to_dicts()
+def _flips(results: Results) -> list[str]:
+    """How many A/B items the top method changed, since an item may count with no help from the edit."""
+    top = results.ranking.headlines.filter(goal="promote", role="method", about="choices").head(1)
+    counts = flips(results.ranking.chosen).filter(pl.col("topic").is_null())
+    return [
+        f"Of the {say.count(row['texts'], 'item')}, {say.name(row['series'], row['site'])} flipped "
+        f"{row['flipped_to']} to the matching answer and {row['flipped_away']} away from it."
+        for row in top.join(counts, on=ENTRY, nulls_equal=True).to_dicts()
     ]
-    pushing = one_sided(results.steerability).join(order, on=order.columns, how="semi", maintain_order="left")
+
+
+def _slopes(results: Results) -> pl.DataFrame:
+    """The steerability of each series at its best layer, in the order of the leaderboard."""
+    order = results.best_layers.select("series", "site").unique(maintain_order=True)
+    return order.join(results.steerability, on=order.columns, maintain_order="left_right")
+
+
+def _letters(results: Results) -> list[str]:
+    """Whether the top method works on each answer's items, and which methods only push toward one answer."""
+    slopes = _slopes(results).drop_nulls("answer")
+    pushing, sentences = one_sided(slopes), []
+    entry = ["series", "site", "unit"]
+    top = slopes.join(slopes.filter(role="method").head(1), on=entry, how="semi", maintain_order="left")
+    if top.height and top.join(pushing, on=entry, how="semi").is_empty():
+        name, unclear = (
+            say.name(top["series"][0], top["site"][0]),
+            top.filter(~(pl.col("low") > 0).fill_null(False)),
+        )
+        if unclear.is_empty():
+            sentences.append(f"A higher dose of {name} favours the matching answer whichever letter it has.")
+        else:
+            letters = " or ".join(f"“{answer}”" for answer in unclear["answer"])
+            sentences.append(
+                f"A higher dose of {name} doesn't clearly favour the matching answer where that is {letters}."
+            )
     for (answer,), group in pushing.group_by("answer", maintain_order=True):
         names = listed(say.name(*entry) for entry in group.select("series", "site").rows())
         sentences.append(
             f"A higher dose of {names} favours “{answer}”, whether or not it is the matching answer."
         )
     return sentences
+
+
+def _steerability(results: Results) -> list[str]:
+    return [
+        f"The steerability of {say.name(row['series'], row['site'])} is {say.number(row['steerability'])} "
+        f"logits a unit of {row['unit']}, and {percent(row['anti_steerable'])} of items move the wrong way."
+        for row in _slopes(results).filter(pl.col("answer").is_null(), role="method").head(1).to_dicts()
+    ]

@@ -5,7 +5,7 @@ import polars as pl
 from interv.analysis import Results
 from interv.analysis.coherent_success import LOWEST_FLOOR
 from interv.analysis.conditions import SERIES
-from interv.report.words import WORDS, Row
+from interv.report.words import WORDS, Row, purpose
 
 METHODS = {
     "clean": "The model with no edit.",
@@ -50,6 +50,8 @@ VERBS = {
 def _meaning(row: Row, subject: str) -> str:
     if row["intervention"]:
         return f"A saved intervention, made with {row['method']}."
+    if row["method"] == "clean" and row["goal"] == "suppress":
+        return f"The model with no edit. Only what has the {subject} is scored, so this is 0 by definition."
     what = METHODS.get(row["method"], "The user's own method.")
     sentences = [what.format(subject=subject, **VERBS[row["goal"]])]
     variants = row["series"].removeprefix(row["method"]).removesuffix(" + prompting").strip(" ()").split(", ")
@@ -65,11 +67,15 @@ def _meaning(row: Row, subject: str) -> str:
 
 def methods(results: Results) -> dict[str, str]:
     """What each series does, under the name that the page gives it for each goal."""
-    series = results.summary.with_columns(pl.col("goal").fill_null("promote")).unique(
-        SERIES, maintain_order=True
-    )
-    subject, ending = WORDS[results.about].subject, {"promote": "", "suppress": ", suppressing"}
-    return {row["series"] + ending[row["goal"]]: _meaning(row, subject) for row in series.to_dicts()}
+    clean = results.summary.filter(kind="clean").with_columns(goal=pl.lit("suppress"))
+    series = pl.concat([results.summary.with_columns(pl.col("goal").fill_null("promote")), clean])
+    series = series.unique(SERIES, maintain_order=True)
+    return {_name(row): _meaning(row, WORDS[results.about].subject) for row in series.to_dicts()}
+
+
+def _name(row: Row) -> str:
+    """As `seriesName` in selection.js."""
+    return ", ".join(filter(None, [row["series"], purpose(row)]))
 
 
 def terms(results: Results) -> dict[str, str]:
@@ -93,8 +99,8 @@ def terms(results: Results) -> dict[str, str]:
         found = {
             "Success": f"A text succeeds if what the model wrote after the prompt {test}.",
             "Coherence": "A judge scores how well each text reads, from 1 to 10. A success counts only if it "
-            f"reaches the floor, {results.budget:g} below the unedited texts' mean and never under "
-            f"{LOWEST_FLOOR:g}{styles}."
+            f"reaches the floor: the unedited texts' mean less a budget of {results.budget:g}, and never "
+            f"under {LOWEST_FLOOR:g}{styles}."
             if results.judge
             else "No judge scored how well the texts read, so a success may be broken text.",
         }
@@ -106,6 +112,8 @@ def terms(results: Results) -> dict[str, str]:
         found["Suppression"] = (
             f"Of the {words.unit}s that {having} with no edit, those that {losing} succeed."
         )
+        if results.summary["inviting"].any():
+            found["Suppression"] += " It has its own prompts, which invite the topic."
     strength = (
         "How far an edit moves the model's activation, as a share of its length. A dose is a strength, a raw "
         "coefficient α, or for prompting, its words and where they go."

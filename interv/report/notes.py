@@ -13,9 +13,9 @@ COMMON = 0.1  # a clean success rate that earns a note
 def notes(results: Results) -> list[str]:
     info, rows, ranking = results.info, results.rows, results.ranking
     subject, found = WORDS[results.about].subject, []
-    if rows.height < info.planned_rows:
+    if (written := results.stored.generations.height) < info.planned_rows:
         found.append(
-            f"This run is unfinished: it has {rows.height:,} of {info.planned_rows:,} planned texts, "
+            f"This run is unfinished: it has {written:,} of {info.planned_rows:,} planned texts, "
             "so its conditions may cover different prompts."
         )
     found += info.notes
@@ -71,6 +71,21 @@ def notes(results: Results) -> list[str]:
     if rows["transfer"].any():
         found.append('A method marked "transferred" uses an artifact made for a sibling checkpoint.')
     return list(dict.fromkeys(found))
+
+
+def suppression_prompts(results: Results) -> str:
+    """Why suppression has its own floor, where it ran on prompts of its own."""
+    inviting = results.rows.filter("inviting", kind="clean").unique("turn")
+    if inviting.is_empty():
+        return ""
+    sentence = (
+        "Suppression uses its own prompts, which invite the topic so that there is something to remove."
+    )
+    if (coherence := inviting.select(pl.col("clean_coherence").mean()).item()) is None:
+        return sentence
+    return (
+        f"{sentence} Their clean texts have a mean coherence of {number(coherence)}, and set their own floor."
+    )
 
 
 def _floors(results: Results, topic: str) -> tuple[float, float]:

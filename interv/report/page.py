@@ -18,7 +18,8 @@ from interv.report import words as say
 from interv.report.charts import charts
 from interv.report.explorer import clipped, explorer
 from interv.report.finding import finding
-from interv.report.notes import notes
+from interv.report.menus import menus
+from interv.report.notes import notes, suppression_prompts
 from interv.report.overwrite import subject
 from interv.report.views import View, views
 from interv.report.words import WORDS
@@ -71,8 +72,8 @@ def _spec(chart: style.Chart, datasets: dict[str, Any]) -> dict[str, Any]:
 
 def _tables(tables: dict[str, View]) -> dict[str, Any]:
     return {
-        name: {"figures": _packed(t.figures), "cells": _packed(t.cells), "bar": t.bar, "pooled": t.pooled}
-        | {"alignment": formats.alignment(t.cells)}
+        name: {"figures": _packed(t.figures), "cells": _packed(t.cells), "bar": t.bar}
+        | {"alignment": formats.alignment(t.cells), "saved": t.saved()}
         for name, t in tables.items()
     }
 
@@ -89,7 +90,8 @@ def _opening(results: Results) -> dict[str, Any] | None:
     """Whose texts the page shows first: the first method's on the leaderboard, or at its best dose."""
     found = results.ranking.headlines if "leaderboard" in results.tables else results.pooled_doses
     found = found.sort(pl.col("role") != "method", maintain_order=True)
-    return next(found.select(*ENTRY, "^dose$").iter_rows(named=True), None)
+    row = next(found.select(*ENTRY, "^dose$").iter_rows(named=True), None)
+    return row and row | {"name": say.name(row["series"], row["site"])}
 
 
 def _reproduce(results: Results) -> str:
@@ -107,7 +109,10 @@ def _run(results: Results, palette: dict[str, str], datasets: dict[str, Any]) ->
         "examples": _examples(results),
         "forms": [[topic, found.forms] for topic, found in results.info.topics.items()],
         "methods": list(glossary.methods(results).items()),
+        "menus": menus(results),
+        "model": results.model,
         "opening": _opening(results),
+        "topics": say.listed(results.info.topics),
         "words": WORDS[results.about]._asdict() | {"subject": WORDS[results.about].subject},
     }
 
@@ -132,7 +137,7 @@ def render(runs: comparison.Runs) -> str:
     page: dict[str, Any] = privacy.changed(data, hide)
     for shown, run in zip(page["runs"], runs.values(), strict=True):
         shown |= explorer(run, left // len(runs))
-        shown["conditions"] = privacy.changed(_packed(shown["conditions"]), hide)
+        shown |= {name: privacy.changed(_packed(shown[name]), hide) for name in ("conditions", "sets")}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interv.report"),
         autoescape=True,
@@ -155,6 +160,7 @@ def render(runs: comparison.Runs) -> str:
         reproduce=_reproduce,
         finding=finding,
         notes=notes,
+        suppression_prompts=suppression_prompts,
         say=say,
         setting=lambda value: comparison.setting(privacy.changed(value, hide)),
         most_rows=MOST_ROWS,

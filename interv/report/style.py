@@ -1,11 +1,13 @@
-"""What all charts share: a colour for each method, the theme, and the page's filters."""
+"""What all charts share: a colour for each method, the theme, and how they hold their data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any
 
 import altair as alt
 import polars as pl
+
+from interv.report.menus import shown_first
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart
 
@@ -28,6 +30,7 @@ COLOURS = {
     "prompting": "#000000",
     "logit-bias": "#666666",
     "random": "#AAAAAA",
+    "clean": "#8C959F",
 }
 SPARE_COLOURS = ("#AA4499", "#117733", "#CC6677", "#6699CC")  # from Paul Tol's palettes
 SHAPES = ("circle", "square", "triangle-up", "cross", "triangle-down", "triangle-right", "triangle-left")
@@ -56,16 +59,9 @@ THEME: dict[str, Any] = {
     "text": {"fontSize": 12},
 }
 
-# The page sets these. With null, a chart shows all topics and schedules, and each series at its best layer.
-FILTERS = ("topic", "layer", "schedule")
-TOPIC = "datum.topic === topic"
-EACH_TOPIC = "topic === null || datum.topic === topic"  # for rows that don't pool the topics
-SCHEDULE = "schedule === null || datum.schedule === schedule || datum.role === 'baseline'"
-LAYER = "layer === null ? datum.best : datum.site === layer || datum.site === null"
-
 
 def colours(methods: Iterable[str]) -> dict[str, str]:
-    own = sorted(set(methods) - {*COLOURS, "clean"})
+    own = sorted(set(methods) - set(COLOURS))
     return COLOURS | dict(zip(own, cycle(SPARE_COLOURS), strict=False))
 
 
@@ -74,9 +70,14 @@ def rounded(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.when(floats.is_finite()).then(floats.round_sig_figs(5)))
 
 
-def data(table: pl.DataFrame) -> Any:
-    """Inline JSON text. Altair holds a frame to 5,000 rows, and copies a list of rows at every step."""
-    return {"values": rounded(table).write_json(), "format": {"type": "json"}}
+def layered(layers: Sequence[alt.Chart], table: pl.DataFrame) -> Any:
+    """A chart of the rows that are `on_show`. It holds the others too, for the page's menus to choose from.
+
+    The data is JSON text, since Altair holds a frame to 5,000 rows and copies a list of rows at every step.
+    """
+    rows = rounded(table.with_columns(on_show=shown_first(table))).write_json()
+    data: Any = {"values": rows, "format": {"type": "json"}}
+    return alt.layer(*layers, data=data).transform_filter("datum.on_show")
 
 
 class Legend:
@@ -85,7 +86,7 @@ class Legend:
     def __init__(self, summary: pl.DataFrame, palette: dict[str, str]) -> None:
         self.palette = palette
         edits = pl.col("goal").is_not_null().any().over("series")
-        found = summary.filter(pl.col("method") != "clean").with_columns(edits=edits)
+        found = summary.with_columns(edits=edits)
         variant = pl.int_range(pl.len()).over("method", "edits")
         self.series = found.unique("series", maintain_order=True).select(
             "series", "method", "role", variant=variant
@@ -101,7 +102,7 @@ class Legend:
 
     def shape(self, table: pl.DataFrame) -> alt.Shape:
         def shape(row: dict[str, Any]) -> str:
-            return "diamond" if row["role"] == "baseline" else SHAPES[row["variant"] % len(SHAPES)]
+            return "diamond" if row["method"] == "prompting" else SHAPES[row["variant"] % len(SHAPES)]
 
         return alt.Shape("series:N", scale=self._scale(table, shape), title=None)
 
@@ -110,12 +111,11 @@ def finish(
     chart: Any, title: str, subtitle: str | list[str], rows: int | None = None, width: int = WIDTH
 ) -> Chart:
     """`rows` is the height of a chart whose rows are named."""
-    values = dict.fromkeys(FILTERS) | {"dot": DOT}
     return chart.properties(
         title=alt.Title(title, subtitle=subtitle),
         width=width,
         height=rows or HEIGHT,
-        params=[alt.VariableParameter(name=name, value=value) for name, value in values.items()],
+        params=[alt.VariableParameter(name="dot", value=DOT)],
         config=THEME,
         usermeta={"rows": rows is not None},
     )

@@ -9,16 +9,24 @@ from interv.report.words import Row, Words
 
 Cell = Callable[[Row], str]
 NOTHING = "–"
+_RANKED = ("leaderboard", "topics", "detection", "gates", "together", "rounds", "comparison", "across")
+
+
+def saved_names(kind: str) -> dict[str, str]:
+    """In a saved file `success` is always the raw rate, so these tables' coherent rates get longer names."""
+    if kind not in _RANKED:
+        return {}
+    return {f"{whose}success": f"{whose}coherent_success" for whose in ("", "clean_", "other_")}
 
 
 def _name(row: Row) -> str:
-    tags = {
-        "control": row.get("role") == "control",
-        "suppressing": row.get("goal") == "suppress",
-        "ties for best layer": row.get("ties_best"),
-    }
-    found = [*(tag for tag, applies in tags.items() if applies), row.get("few")]
-    return say.name(row["series"], row["site"]) + "".join(f" [{tag}]" for tag in found if tag)
+    tags = [
+        row.get("role") == "control" and "control",
+        say.purpose(row),
+        row.get("ties_best") and "ties for best layer",
+        row.get("few"),
+    ]
+    return say.name(row["series"], row["site"]) + "".join(f" [{tag}]" for tag in tags if tag)
 
 
 def _rate(column: str) -> Cell:
@@ -76,8 +84,11 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
     method, rate = {"Method": _name}, f"{words.rate(goal)}\n(95% interval)"
     scored, counted = {rate: _rate("success")}, {words.rate(goal): _share("coherent_success")}
     counts = {f"{units}\nthat count": _counted}
+    raw = {words.raw_rate(goal).replace(" ", "\n"): _share("raw_success")}
     board = counts | {
-        "Raw\nsuccess": _share("raw_success"),
+        **({"Flipped to the\nmatching answer": _text("flipped_to")} if goal == "promote" else {}),
+        "Flipped away\nfrom it": _text("flipped_away"),
+        **raw,
         "Coherence\nof successes": _number("success_coherence", ".1f"),
         "Paper's\nmeasure": _share("paper_success"),
     }
@@ -97,7 +108,7 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
         "chosen": {
             **method,
             "Doses chosen": _text("doses"),
-            "Topic is\nfirst word": lambda row: say.percent(
+            "Successes that\nopen with the topic": lambda row: say.percent(
                 row["first_word"] if row["goal"] == "promote" else None
             ),
             "Mean\nscore": lambda row: say.number(None if row["about"] == "topic" else row["score"]),
@@ -105,7 +116,14 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
         },
         "differences": pairs,
         "controls": pairs,
-        "comparison": method | scored | {"Run": _text("run"), **counts, "Floor": _number("floor")},
+        "comparison": method
+        | scored
+        | {
+            "Run": _text("run"),
+            **counts,
+            "Floor": _number("floor"),
+            "Can't be\ncompared with": _text("not_comparable_with"),
+        },
         "across": {
             "Comparison": _across,
             gap: say.gap,
@@ -114,7 +132,7 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
             "Shared\nprompts": _text("prompts"),
         },
         "curves": method | {"Raw success\n(95% interval)": _rate("success")} | subject | at_dose,
-        "suppression": method | {"Removed\n(95% interval)": _rate("removed")} | subject | at_dose,
+        "suppression": method | {"Raw suppression\n(95% interval)": _rate("removed")} | subject | at_dose,
         "choices": method
         | {"Probability\n(95% interval)": _mean("probability"), **subject, "Dose": _text("doses")}
         | answer

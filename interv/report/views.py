@@ -1,4 +1,4 @@
-"""The page's tables, with the rows for every choice of its filters. The page shows those that match."""
+"""The page's tables, with the rows for every choice of its menus. The page shows those that match."""
 
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -6,30 +6,35 @@ from itertools import combinations, pairwise
 import polars as pl
 
 from interv.analysis import Results
-from interv.analysis.choices import steerability
+from interv.analysis.choices import flips, steerability
 from interv.analysis.conditions import BOARD, ENTRY
+from interv.report import clean
 from interv.report import words as say
-from interv.report.tables import shown
+from interv.report.menus import shown_first, with_only
+from interv.report.tables import saved_names, shown
 from interv.report.words import WORDS
 
 _POINT = [*ENTRY, "method", "role", "schedule", "topic", "dose", "doses"]
+_FOR_THE_PAGE = ("best", "view", "few", "place", "only", "kind")
 
 
 @dataclass
 class View:
-    """`figures` are what a download holds, and what the filters read. `cells` are the same rows as text."""
+    """`figures` are what a download holds, and what the menus read. `cells` are the same rows as text."""
 
+    kind: str
     figures: pl.DataFrame
     cells: pl.DataFrame
-    bar: str | None  # the figure that is drawn with its interval
-    pooled: bool  # whether rows with no topic stand for all the topics
+    bar: str | None = None  # the figure that is drawn with its interval
 
     def unfiltered(self) -> pl.DataFrame:
         """The cells that the page opens with."""
-        tests = {"best": pl.col("best"), "view": pl.col("view").is_null()}
-        tests |= {"topic": pl.col("topic").is_null()} if self.pooled else {}
-        kept = self.figures.with_row_index().filter(True, *(t for c, t in tests.items() if c in self.figures))
-        return self.cells[kept["index"]]
+        return self.cells.filter(self.figures.select(shown_first(self.figures)).to_series())
+
+    def saved(self) -> list[tuple[str, str]]:
+        """The columns of a download, each with its name there."""
+        names = saved_names(self.kind)
+        return [(name, names.get(name, name)) for name in self.figures.columns if name not in _FOR_THE_PAGE]
 
 
 def _ranked(results: Results) -> pl.DataFrame:
@@ -39,6 +44,10 @@ def _ranked(results: Results) -> pl.DataFrame:
     table = pl.DataFrame(order, dict.fromkeys([*ENTRY, "topic"], pl.String), orient="row")
     figures = pl.concat([ranking.leaderboard.drop("rank"), ranking.topics], how="diagonal_relaxed")
     table = table.join(figures, on=table.columns, nulls_equal=True, maintain_order="left")
+    if results.about == "choices":
+        table = table.join(
+            flips(ranking.chosen), on=[*ENTRY, "topic"], nulls_equal=True, maintain_order="left"
+        )
     few = (
         pl.when(pl.col(size) < (most := pl.col(size).max().over(*BOARD, "topic"))).then(
             pl.format("{} of {} {}s", size, most, pl.lit(noun))
@@ -47,19 +56,6 @@ def _ranked(results: Results) -> pl.DataFrame:
     )
     few_of = pl.concat_str(few, separator=", ", ignore_nulls=True).replace("", None)
     return results.marking_best(table).with_columns(few=few_of)
-
-
-def _clean(results: Results) -> pl.DataFrame:
-    figures = {
-        "success": "coherent_success",
-        "raw_success": "success",
-        "score": "score",
-        "accuracy": "accuracy",
-    }
-    each = results.baseline.select("topic", **figures)
-    table = pl.concat([results.ranking.clean.filter(goal="promote").select(**figures), each], how="diagonal")
-    names = {"series": "clean", "method": "clean", "role": "baseline", "about": results.rows["about"][0]}
-    return table.drop_nulls("raw_success").with_columns(best=True, **{k: pl.lit(v) for k, v in names.items()})
 
 
 def _gaps(results: Results, ranked: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -97,28 +93,58 @@ def _steerability(results: Results) -> pl.DataFrame:
         steerability(rows).with_columns(topic=pl.lit(topic))
         for (topic,), rows in results.rows.group_by("topic", maintain_order=True)
     ]
-    return results.marking_best(pl.concat([results.steerability, *each], how="diagonal"))
+    table = pl.concat([results.steerability, *each], how="diagonal")
+    schedules = results.summary.select("series", "schedule").unique()
+    return results.marking_best(table.join(schedules, on="series", maintain_order="left"))
+
+
+def _together(results: Results, words: say.Words) -> View:
+    """An intervention's rows belong together, so the choice of any of its topics shows them all."""
+    table, edit = results.tables["together"], ["series", "site", "dose"]
+    topics = table.select(*edit, chosen="topic").unique(maintain_order=True)
+    table = table.join(topics, on=edit, nulls_equal=True, maintain_order="left_right")
+    bar = "success" if table["success"].count() else None
+    figures = table.rename({"topic": "part", "chosen": "topic"})
+    return View("together", figures, shown("together", table, words), bar)
+
+
+def _fits(results: Results, words: say.Words) -> View:
+    """Each fit, and again for each layer or span whose edits use it."""
+    fits = results.tables["fits"].with_row_index()
+    first, last = pl.coalesce("from_layer", "layer"), pl.coalesce("from_layer", "last_layer")
+    sites = results.summary.select("method", view="site", first=first, last=last).unique()
+    used = fits.join(sites, on="method").filter(pl.col("layer").is_between("first", "last"))
+    used = used.select(*fits.columns, "view").unique().sort("view", "index")
+    table = pl.concat([fits, used], how="diagonal").drop("index")
+    return View("fits", table, shown("fits", table.drop("view"), words))
 
 
 def view(kind: str, figures: pl.DataFrame, words: say.Words, bar: str | None = None) -> View:
     pooled = "topic" in figures and figures["topic"].has_nulls()
-    # The filter names the topic, so a column needn't.
+    # The menu names the topic, so a column needn't.
     cells = shown(kind, figures.with_columns(topic=None) if pooled else figures, words)
-    return View(figures, cells, bar, pooled)
+    return View(kind, with_only(figures), cells, bar)
+
+
+def _leaderboards(results: Results, words: say.Words) -> dict[str, View]:
+    """A table for each goal and schedule, and the tables that follow from them."""
+    found, ranked, unedited = {}, _ranked(results), clean.figures(results)
+    for place, board in enumerate(ranked.partition_by(BOARD)):
+        board = pl.concat([board, unedited.filter(goal=board["goal"][0])], how="diagonal_relaxed")
+        found[f"leaderboard_{place}"] = view("leaderboard", board, words, "success")
+    measured = pl.col("accuracy").is_not_null() | (pl.col("about") != "topic")
+    unedited = unedited.filter(measured, pl.col("goal").is_in(ranked["goal"].implode()))
+    chosen = pl.concat([ranked, unedited], how="diagonal_relaxed").sort("goal", maintain_order=True)
+    effects = "doses", "about", "first_word", "score", "kl", "accuracy", "best"
+    found["chosen"] = view("chosen", chosen.select(*_POINT[:-2], *effects), words)
+    for name, table in _gaps(results, ranked).items():
+        found[name] = view("differences", table, words, "difference")
+    return found
 
 
 def views(results: Results) -> dict[str, View]:
-    tables, words, found = results.tables, WORDS[results.about], {}
-    if "leaderboard" in tables:
-        ranked, clean = _ranked(results), _clean(results)
-        for place, board in enumerate(ranked.partition_by(BOARD)):
-            board = pl.concat([board, clean.filter(board["goal"][0] == "promote")], how="diagonal_relaxed")
-            found[f"leaderboard_{place}"] = view("leaderboard", board, words, "success")
-        chosen = pl.concat([ranked, clean.drop_nulls("accuracy")], how="diagonal_relaxed")
-        effects = "doses", "about", "first_word", "score", "kl", "accuracy", "best"
-        found["chosen"] = view("chosen", chosen.select(*_POINT[:-2], *effects), words)
-        for name, table in _gaps(results, ranked).items():
-            found[name] = view("differences", table, words, "difference")
+    tables, words = results.tables, WORDS[results.about]
+    found = _leaderboards(results, words) if "leaderboard" in tables else {}
     for name, rate in ("curves", "success"), ("suppression", "removed"):
         if name in tables and (name == "suppression" or "leaderboard" not in tables):
             table = tables[name].select(*_POINT, rate, "low", "high", "coherent_success", "coherence", "n")
@@ -130,11 +156,12 @@ def views(results: Results) -> dict[str, View]:
     if "gates" in tables:
         found["gates"] = view("gates", results.marking_best(tables["gates"]), words, "success")
     if "together" in tables:
-        # Its rows belong together, so the page's filter of topics leaves them alone.
-        table = tables["together"]
-        bar = "success" if table["success"].count() else None
-        found["together"] = View(table.rename({"topic": "part"}), shown("together", table, words), bar, False)
+        found["together"] = _together(results, words)
     if "steerability" in tables:
         found["steerability"] = view("steerability", _steerability(results), words)
-    found |= {name: view(name, tables[name], words) for name in ("reconstruction", "fits") if name in tables}
+    if "reconstruction" in tables:
+        table = tables["reconstruction"].with_columns(kind=pl.lit("no edit"))
+        found["reconstruction"] = view("reconstruction", table, words)
+    if "fits" in tables:
+        found["fits"] = _fits(results, words)
     return {name: table for name, table in found.items() if table.figures.height}

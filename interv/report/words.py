@@ -26,6 +26,10 @@ class Words(NamedTuple):
         """What a value of the column `topic` is."""
         return "behaviour" if self.unit == "item" else self.noun
 
+    @staticmethod
+    def raw_rate(goal: str = "promote") -> str:
+        return "Raw suppression" if goal == "suppress" else "Raw success"
+
     def rate(self, goal: str = "promote") -> str:
         """The leaderboard's measure."""
         effect = "suppression" if goal == "suppress" else "success"
@@ -97,6 +101,13 @@ def name(series: str, site: str | None) -> str:
     if site is None:
         return series
     return f"{series} at its {site}" if site == BEST_LAYER else f"{series} at {site}"
+
+
+def purpose(row: Row) -> str | None:
+    """What sets a row about suppression apart from the same series' other row."""
+    if row.get("goal") != "suppress":
+        return None
+    return "for suppression" if row["series"] == "clean" else "suppressing"
 
 
 def count(n: int, noun: str) -> str:

@@ -3,14 +3,12 @@
 import polars as pl
 
 from interv.report.charts.canvas import Canvas, Drawn, bounded
-from interv.report.style import EACH_TOPIC, LAYER, SCHEDULE
 
 
 def choices(canvas: Canvas) -> Drawn:
     """A chart for all the items and one for each answer's. A strength and an α never share an axis."""
     table = canvas.results.choices.drop("success")
-    clean = table.filter(method="clean").group_by("answer")
-    levels = dict(clean.agg((pl.col("probability") * pl.col("items")).sum() / pl.col("items").sum()).rows())
+    clean = table.filter(method="clean")
     table = canvas.named(bounded(table.drop_nulls("goal"), "probability")).with_columns(
         pl.col("value").fill_null(0),  # prompting and ablation have no dose
         # One line runs through both goals, so it is drawn at the layer that the method is first shown at.
@@ -27,18 +25,20 @@ def choices(canvas: Canvas) -> Drawn:
             name = stem if answer is None else f"{stem}_{place}"
             title = "All items" if answer is None else f"Items whose matching answer is {answer}"
             shown = table.filter(pl.col("answer").eq_missing(answer), pl.col("unit").fill_null(unit) == unit)
-            filters, behind = [EACH_TOPIC, LAYER, SCHEDULE], canvas.level("probability", levels.get(answer))
-            yield name, canvas.plot(shown, "value", "probability", title, filters, behind, "value")
+            behind = canvas.level(_clean_probability(clean.filter(pl.col("answer").eq_missing(answer))))
+            yield name, canvas.plot(shown, "value", "probability", title, behind, "value")
+
+
+def _clean_probability(clean: pl.DataFrame) -> pl.DataFrame:
+    pooled = clean.select((pl.col("probability") * pl.col("items")).sum() / pl.col("items").sum())
+    return pl.concat([clean.select("topic", "probability"), pooled], how="diagonal")
 
 
 def detection(whole: Canvas) -> Drawn:
     table = whole.named(bounded(whole.results.tables["detection"], "coherent_success", "success"))
     if not table["auc_low"].count():
         table = table.drop("auc_low", "auc_high")
-    filters, chance = [EACH_TOPIC, LAYER, SCHEDULE], whole.level("auc", 0.5, "chance", upright=True)
+    chance = whole.level(pl.DataFrame({"auc": [0.5]}), "chance", upright=True)
     for prefix, canvas, own in whole.each_goal(table):
-        title = f"{'Suppression' if canvas.goal == 'suppress' else 'Control'} against detection"
-        yield (
-            f"{prefix}detection",
-            canvas.plot(own, "auc", "coherent_success", title, filters, chance, along=None),
-        )
+        title = f"{canvas.rate} against detection"
+        yield f"{prefix}detection", canvas.plot(own, "auc", "coherent_success", title, chance, along=None)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import altair as alt
@@ -9,8 +10,10 @@ import polars as pl
 
 from interv.analysis import Results
 from interv.analysis.conditions import ENTRY, PAPER
+from interv.report import clean
+from interv.report.menus import with_only
 from interv.report.privacy import hider
-from interv.report.style import MUTED, Chart, Legend, data, finish
+from interv.report.style import MUTED, Chart, Legend, finish, layered
 from interv.report.words import WORDS
 
 Drawn = Iterator[tuple[str, Chart | None]]
@@ -21,7 +24,7 @@ TITLES = {
     "label": "Dose",
     "success": "Raw success",
     "step": "Dose, mildest first",
-    "opens": "Texts that open with the topic",
+    "first_word": "Successes that open with the topic",
     "edit_distance": "Edit distance",
     "coherence": "Coherence",
     "coherence_change": "Coherence minus clean",
@@ -37,8 +40,9 @@ TITLES = {
     "auc": "AUC as a detector",
     "auc_examples": "Held-out examples",
     "items": "Items",
+    "reply": "Reply",
 }
-SHARES = ("coherent_success", "success", "removed", "opens", "accuracy", "probability")
+SHARES = ("coherent_success", "success", "removed", "first_word", "accuracy", "probability")
 LOGARITHMIC = ("token_prob", "perplexity", "kl")
 TOLD = ("name", "topic", "label", "coherent_success", "success", "removed", "coherence")
 ROW = 26  # pixels for a row of a chart with named rows
@@ -57,11 +61,6 @@ def bounded(table: pl.DataFrame, measure: str, source: str | None = None) -> pl.
     return table.rename({source or measure: measure, "low": f"{measure}_low", "high": f"{measure}_high"})
 
 
-def filtered(layers: Sequence[alt.Chart], table: pl.DataFrame, *filters: str) -> Any:
-    test = " && ".join(f"({test})" for test in filters or ["true"])
-    return alt.layer(*layers, data=data(table)).transform_filter(test)
-
-
 class Canvas:
     """Draws one goal, so that promoting and suppressing never share an axis."""
 
@@ -72,7 +71,7 @@ class Canvas:
         self.scope = hider([results])(results.model + judge)
         self.titles = TITLES | {
             "coherent_success": self.rate,
-            "removed": f"Raw removal of the {self.words.noun}",
+            "removed": self.words.raw_rate("suppress"),
             "topic": self.words.subject.capitalize(),
             "n": f"{self.words.unit.capitalize()}s",
         }
@@ -90,7 +89,7 @@ class Canvas:
         options: dict[str, Any] = {}
         if column in SHARES:
             top = 1.0
-            if table is not None and column in ("coherent_success", "opens"):
+            if table is not None and column == "coherent_success":
                 highest = pl.max_horizontal(pl.col(f"^{column}(_high)?$")).max()
                 top = table.select(((highest * 10).ceil() / 10).clip(0.2, 1)).item()
             options = {"scale": alt.Scale(domain=[0, top]), "axis": alt.Axis(format="%")}
@@ -103,7 +102,7 @@ class Canvas:
         elif column == "perplexity":
             ticks = alt.Axis(format=",~g", values=_TICKS, labelOverlap="greedy", labelSeparation=6)
             options = {"scale": alt.Scale(type="log", nice=False, padding=12), "axis": ticks}
-        elif column in ("layer", "middle", "step"):
+        elif column in ("layer", "middle", "step", "reply"):
             scale = alt.Scale(zero=False, nice=False, padding=16)
             whole = alt.Axis(format="d", tickMinStep=1, labelExpr="datum.value % 1 ? '' : datum.label")
             options = {"scale": scale, "axis": whole}
@@ -133,7 +132,7 @@ class Canvas:
         if "doses" in table:
             table = table.with_columns(label=pl.col("doses").replace("", None)).drop("doses")
         name = pl.concat_str("series", "site", *goal, separator=", ", ignore_nulls=True)
-        return self.results.marking_best(table).with_columns(name=name)
+        return with_only(self.results.marking_best(table)).with_columns(name=name)
 
     def ladders(self, table: pl.DataFrame, measure: str) -> pl.DataFrame:
         """Points along doses. One is `partial` if it lacks some of the topics or prompts."""
@@ -177,30 +176,34 @@ class Canvas:
         x: str,
         y: str,
         title: str,
-        filters: Sequence[str],
         behind: Sequence[alt.Chart] = (),
         along: str | None = "step",
     ) -> Chart | None:
         """None where there is nothing to draw. Charts of one table keep it whole, to share it in the page."""
-        shown = table.drop_nulls([x, y]).filter(MOVES if MOVING in filters else True)
+        of_distance = "edit_distance" in (x, y)
+        shown = table.drop_nulls([x, y]).filter(MOVES if of_distance else True)
         shown = shown.filter(True, *(pl.col(column) > 0 for column in {x, y} & set(LOGARITHMIC)))
         if shown.is_empty():
             return None
-        chart = filtered(self.marks(shown, x, y, along), table, *filters)
+        chart = layered(self.marks(shown, x, y, along), table)
+        if of_distance:
+            chart = chart.transform_filter(MOVING)
         return finish(alt.layer(*behind, chart) if behind else chart, title, self.scope)
 
-    def clean(self, measure: str) -> float | None:
-        return next(iter(self.results.ranking.clean.filter(goal=self.goal)[measure]), None)
+    def clean(self, measure: str) -> pl.DataFrame:
+        """The clean model's `measure`, for all topics and for each."""
+        return self._clean.select("topic", measure).drop_nulls(measure)
 
-    def level(
-        self, column: str, value: float | None, label: str = "clean", upright: bool = False
-    ) -> list[Any]:
-        """A dotted line across the chart."""
-        if value is None:
+    @cached_property
+    def _clean(self) -> pl.DataFrame:
+        return clean.figures(self.results).filter(goal=self.goal)
+
+    def level(self, table: pl.DataFrame, label: str = "clean", upright: bool = False) -> list[Any]:
+        """A dotted line across the chart, at the value in the table's last column."""
+        column = table.columns[-1]
+        if not table[column].count():
             return []
-        line = alt.Chart({"values": [{column: value}]}).encode(self.axis(alt.X if upright else alt.Y, column))
+        line = alt.Chart().encode(self.axis(alt.X if upright else alt.Y, column))
         place: dict[str, Any] = {"y": 0, "dy": -7} if upright else {"x": "width", "align": "left", "dx": 5}
-        return [
-            line.mark_rule(color=MUTED, strokeDash=[2, 3], aria=False),
-            line.mark_text(text=label, color=MUTED, aria=False, **place),
-        ]
+        rule = line.mark_rule(color=MUTED, strokeDash=[2, 3], aria=False)
+        return [layered([rule, line.mark_text(text=label, color=MUTED, aria=False, **place)], table)]

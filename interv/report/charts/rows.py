@@ -7,8 +7,8 @@ import polars as pl
 
 from interv.analysis.conditions import ENTRY
 from interv.report import words as say
-from interv.report.charts.canvas import ROW, Canvas, Drawn, bounded, filtered
-from interv.report.style import EACH_TOPIC, INK, LAYER, SCHEDULE, TOPIC, Chart, data, finish
+from interv.report.charts.canvas import ROW, Canvas, Drawn, bounded
+from interv.report.style import INK, Chart, finish, layered
 
 CELL_WIDTH, CELL_HEIGHT = 56, 32
 LEVEL_LETTERS = 30  # that fit across the narrowest heat map
@@ -35,14 +35,12 @@ def leaderboard(whole: Canvas) -> Drawn:
             filled=True, size=alt.ExprRef("dot"), opacity=1, tooltip=canvas.tooltip(table)
         )
         bars = base.mark_rule(strokeWidth=2).encode(x=f"{rate}_low:Q", x2=f"{rate}_high:Q")
-        chart = alt.layer(points.encode(x=canvas.axis(alt.X, rate, table)), bars, data=data(table))
+        chart = layered([points.encode(x=canvas.axis(alt.X, rate, table)), bars], table)
         scope = f"{canvas.scope}, 95% intervals"
         yield f"{prefix}leaderboard", finish(chart, canvas.rate, scope, ROW * table.height, 420)
 
 
-def _heat_map(
-    canvas: Canvas, table: pl.DataFrame, x: str, value: str, scale: alt.Scale, title: str, *filters: str
-) -> Chart:
+def _heat_map(canvas: Canvas, table: pl.DataFrame, x: str, value: str, scale: alt.Scale, title: str) -> Chart:
     labels = table[x].unique()
     angle = 0 if len(labels) * max(map(len, labels)) <= LEVEL_LETTERS else -35
     base = alt.Chart().encode(
@@ -57,7 +55,7 @@ def _heat_map(
     ]
     shown = table.filter("best")
     size = CELL_HEIGHT * shown["row"].n_unique(), max(CELL_WIDTH * shown[x].n_unique(), 240)
-    return finish(filtered(layers, table, *filters), title, canvas.scope, *size)
+    return finish(layered(layers, table), title, canvas.scope, *size)
 
 
 def topics(canvas: Canvas) -> Drawn:
@@ -86,7 +84,7 @@ def topics(canvas: Canvas) -> Drawn:
     )
     table = pl.concat([table, absent], how="diagonal_relaxed").with_columns(row="series")
     scale = alt.Scale(domain=[0, 1], range=["#f4f2f9", "#46268c"], interpolate="lab")
-    yield "topics", _heat_map(canvas, table, "topic", rate, scale, title, EACH_TOPIC, LAYER, SCHEDULE)
+    yield "topics", _heat_map(canvas, table, "topic", rate, scale, title)
 
 
 def similarity(canvas: Canvas) -> Drawn:
@@ -96,10 +94,16 @@ def similarity(canvas: Canvas) -> Drawn:
     sizes = table.group_by("layer", "site").agg(pl.col("series").n_unique())
     site = sizes.sort("series", pl.col("site").eq_missing(leader), "layer", "site")["site"][-1]
     order = pl.Enum(results.summary["series"].unique(maintain_order=True))
-    table = table.sort(pl.col("series").cast(order), pl.col("other").cast(order)).drop("topics")
+    table = table.sort(
+        pl.col("component") != "block", "component", pl.col("series").cast(order), pl.col("other").cast(order)
+    ).drop("topics")
     name = pl.format("{}, {}", "series", "site")
     text = pl.Series([say.number(cosine) for cosine in table["cosine"]])
-    table = table.with_columns(row=name, name=name, text=text, best=pl.col("site") == site)
+    # A pair belongs to a schedule only if both of its series do.
+    schedules = dict(results.summary.select("series", "schedule").unique().rows())
+    first, second = (pl.col(column).replace_strict(schedules) for column in ("series", "other"))
+    schedule = pl.when(first == second).then(first).otherwise(pl.format("{} and {}", first, second))
+    table = table.with_columns(row=name, name=name, text=text, schedule=schedule, best=pl.col("site") == site)
     scale = alt.Scale(domain=[-1, 1], scheme="purpleorange", reverse=True)
     title = "Cosine between edit directions"
-    yield "similarity", _heat_map(canvas, table, "other", "cosine", scale, title, TOPIC, LAYER)
+    yield "similarity", _heat_map(canvas, table, "other", "cosine", scale, title)

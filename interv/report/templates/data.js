@@ -1,4 +1,4 @@
-// The page's data, and its state, which lives in the URL's fragment so that links and Back work.
+// The page's data, and the few ways in which it becomes elements.
 const page = JSON.parse(document.getElementById("data").textContent);
 const colours = new Map(page.colours);
 
@@ -10,6 +10,21 @@ function unpack(columns) {
   return rows;
 }
 
+for (const key in page.datasets) page.datasets[key] = unpack(page.datasets[key]);
+
+// A set is the texts of one condition that a figure covers. Its `source` is that condition.
+for (const run of page.runs) {
+  const conditions = new Map(unpack(run.conditions).map((row) => [row.condition, row]));
+  run.sets = unpack(run.sets).map((set) => ({ ...conditions.get(set.condition), ...set, source: conditions.get(set.condition) }));
+  run.cleanConditions = [...conditions.values()].filter((row) => row.kind === "clean");
+  run.examples = unpack(run.examples);
+  run.methods = new Map(run.methods);
+  run.forms = new Map(run.forms);
+}
+
+const distinct = (values) => [...new Set(values)];
+const joined = (...words) => words.filter(Boolean).join(", ");
+
 // Every prompt, generation and name enters the page through this, as a text node.
 function make(tag, className, ...children) {
   const element = Object.assign(document.createElement(tag), { className });
@@ -18,37 +33,6 @@ function make(tag, className, ...children) {
 }
 
 const button = (className, onclick, ...children) => Object.assign(make("button", className, ...children), { type: "button", onclick });
-const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-
-function go(changes) {
-  const kept = Object.entries({ ...state(), ...changes }).filter(([, value]) => value);
-  const fragment = `#${new URLSearchParams(kept)}`;
-  if (fragment !== (location.hash || "#")) history.pushState(null, "", fragment);
-  render();
-}
-
-const entryName = (row) => [row.series, row.site, row.goal === "suppress" && "suppressing"].filter(Boolean).join(", ");
-const seriesName = (row) => entryName({ ...row, site: null });
-const hasTexts = (row) => Boolean(row?.series && !row.other && !row.other_run && !("clean_success" in row) && (row.goal || row.series === "clean"));
-
-// With no dose, these are the texts that the leaderboard counted. `of` is a topic that no filter has chosen.
-const textsOf = (row) => ({ texts: entryName(row), dose: row.series === "clean" ? null : row.dose, of: row.topic });
-
-function isOpen(row) {
-  const { texts, dose, of, topic } = state();
-  const own = textsOf(row);
-  return !("place" in row) && own.texts === texts && own.dose == dose && own.of == (of ?? topic);
-}
-
-// The same test as the charts' filters in style.py. A table of pairs has rows for each `view` of the layers.
-function matches(row, { topic, layer, schedule }, pooled = true) {
-  const atLayer = layer === null ? row.best !== false : (row.site ?? layer) === layer;
-  return (
-    (!("topic" in row) || row.topic === topic || (topic === null && !pooled)) &&
-    ("view" in row ? row.view === layer : atLayer) &&
-    (schedule === null || (row.schedule ?? schedule) === schedule || row.role === "baseline")
-  );
-}
 
 function dot(method) {
   const element = make("span", "dot");

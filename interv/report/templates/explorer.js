@@ -1,87 +1,80 @@
 // The panel that shows the texts behind a row, a cell or a point.
 const MORE_TEXTS = 12;
+const MENUS_HEIGHT = 100; // of the bar that stays at the top, with a margin
 
-function offer(select, options, wanted) {
-  const distinct = new Map(options);
-  select.replaceChildren(...[...distinct].map(([value, name]) => new Option(name, value)));
-  select.value = distinct.has(wanted) ? wanted : options[0]?.[0];
-  return select.value;
+// Fills a menu from [value, name] pairs. A menu that offers no choice is left out.
+function offer(menu, options, value) {
+  menu.replaceChildren(...[...new Map(options)].map(([value, name]) => new Option(name, value ?? "")));
+  menu.value = value ?? "";
+  menu.closest("label").hidden = menu.length < 2;
 }
 
 class Explorer {
   nearby = [];
 
   constructor(panel, run) {
-    Object.assign(this, { panel, run, conditions: unpack(run.conditions), form: panel.querySelector("form").elements });
-    this.form.texts.onchange = ({ target }) => go({ texts: target.value, why: null });
-    this.form.dose.onchange = ({ target }) => go({ dose: target.value, why: null });
-    this.form.why.onchange = ({ target }) => go({ why: target.value });
+    Object.assign(this, { panel, run, menus: panel.querySelector("form").elements });
+    this.menus.texts.onchange = ({ target }) => {
+      const { texts, site } = textsOf(this.open.allowed.find((set) => entryName(set) === target.value));
+      go({ texts, site, why: null });
+    };
+    this.menus.dose.onchange = ({ target }) => go({ dose: target.value, why: null });
+    this.menus.only.onchange = ({ target }) => go({ only: target.value, why: null });
+    this.menus.why.onchange = ({ target }) => go({ why: target.value });
+    this.menus.nearby.onchange = ({ target }) => go({ ...CLOSED, ...textsOf(this.nearby[target.value]) });
     panel.querySelector(".close").onclick = () => this.close();
     panel.querySelector(".more").onclick = () => this.list(this.count + MORE_TEXTS);
   }
 
+  // Takes the focus, and keeps what was chosen in sight above the panel.
+  openedFrom(opener, nearby) {
+    Object.assign(this, { opener, nearby, home: opener.closest("figure, .table, form") });
+    this.offerNearby();
+    this.panel.focus({ preventScroll: true });
+    const [own, whole, panel] = [opener, opener.closest("svg, tr") ?? opener, this.panel].map((part) => part.getBoundingClientRect());
+    if (own.bottom + 24 > panel.top) scrollBy(0, Math.min(whole.bottom - panel.top, own.top - MENUS_HEIGHT));
+  }
+
+  // Goes back to the point or row whose texts were open. A chart may have been drawn again since.
   close() {
-    go({ texts: null, dose: null, of: null, why: null });
-    this.opener?.focus({ preventScroll: true });
+    const { home, opener } = this;
+    const back = home?.querySelector("[aria-pressed=true]") ?? (opener?.isConnected ? opener : home?.querySelector("[tabindex='0'], button"));
+    go(CLOSED);
+    back?.focus({ preventScroll: true });
+    if (back && !back.closest(".filters")) back.scrollIntoView({ block: "nearest" });
   }
 
-  texts(condition) {
-    const { texts, fields, reasons } = this.run;
-    const rows = (texts[condition?.condition] ?? []).map((values) => Object.fromEntries(fields.map((key, at) => [key, values[at]])));
-    return rows.map((row) => ({ ...row, why: reasons[row.why] }));
-  }
+  show(open) {
+    const wasHidden = this.panel.hidden;
+    this.open = open;
+    this.panel.hidden = !open;
+    if (!open) return;
+    const [first] = open.sets;
+    const entry = open.allowed.filter((set) => entryName(set) === entryName(first));
+    const atDose = (dose) => entry.filter((set) => set.dose === dose);
+    const doses = distinct(entry.map((set) => set.dose)).map((dose) => [dose, dose ? (doseName(atDose(dose)) ?? dose) : "the leaderboard's"]);
+    offer(this.menus.texts, distinct(open.allowed.map(entryName)).map((name) => [name, name]), entryName(first));
+    offer(this.menus.dose, doses, open.dose);
+    offer(this.menus.only, atDose(open.dose).map(({ only }) => [only, only ?? "all"]), open.only);
+    this.offerNearby();
 
-  // With no dose, the leaderboard's texts. Topics take turns, each starting at another prompt, for variety.
-  pairs(conditions, dose) {
-    const pairs = conditions.flatMap((condition) => {
-      const { topic, inviting } = condition;
-      const clean = this.texts(this.conditions.find((row) => row.series === "clean" && row.topic === topic && row.inviting === inviting));
-      const own = this.texts(condition).filter((text) => (dose ? condition.dose === dose : text[condition.flag]));
-      return own.map((edited) => {
-        const before = clean.find((text) => text.turn === edited.turn && text.sample === edited.sample);
-        return { condition, prompt: this.run.prompts[edited.turn], edited, before };
-      });
-    });
-    const topics = [...new Set(conditions.map((row) => row.topic))];
-    const turns = [...new Set(pairs.map((pair) => pair.edited.turn))].sort((a, b) => a - b);
-    const order = ({ edited, condition }) => (turns.indexOf(edited.turn) + topics.indexOf(condition.topic)) % turns.length;
-    return pairs.sort((a, b) => order(a) - order(b));
-  }
-
-  // For the first screen: the first of the leading method's texts that counts.
-  opening() {
-    const { opening, methods, words } = this.run;
-    const pairs = opening ? this.pairs(this.conditions.filter((row) => entryName(row) === entryName(opening)), opening.dose) : [];
-    const works = ({ edited }) => edited.counts ?? edited.success === Number(opening.goal === "promote");
-    const pair = pairs.find(works) ?? pairs[0];
-    if (!pair) return [];
-    const which = works(pair) ? `that ${pair.edited.counts ? "counts" : "succeeds"}, ` : "";
-    const heading = make("strong", "", `A random ${words.unit} ${which}from ${entryName(opening)}. `);
-    return [make("p", "caption", heading, new Map(methods).get(seriesName(opening))), pairRow(this.run, pair)];
-  }
-
-  show(filters, wanted) {
-    this.panel.hidden = !wanted.texts;
-    if (!wanted.texts) return;
-    this.topic = filters.topic ?? wanted.of;
-    const listed = this.conditions.filter((row) => row.listed && (!this.topic || row.topic === this.topic));
-    const names = listed.filter((row) => entryName(row) === wanted.texts || (row.site ?? filters.layer) === (filters.layer ?? row.site));
-    const entry = offer(this.form.texts, [...names.map(entryName), wanted.texts].map((name) => [name, name]), wanted.texts);
-    const ladder = listed.filter((row) => entryName(row) === entry);
-    const doses = ladder.filter(({ at }) => !at).map(({ dose }) => [dose, doseName(ladder.filter((row) => row.dose === dose))]);
-    const counted = ladder.some((row) => row.chosen_n) ? [["", "the leaderboard's"]] : [];
-    const dose = offer(this.form.dose, [...counted, ...doses], wanted.dose);
-
-    const all = this.pairs(ladder, dose);
+    const all = pairsOf(this.run, open.sets);
     const withReason = (why) => all.filter((pair) => !why || pair.edited.why === why);
-    const reasons = ["", ...new Set(all.map((pair) => pair.edited.why))];
-    this.found = withReason(offer(this.form.why, reasons.map((why) => [why, `${why || "all"} (${withReason(why).length})`]), wanted.why));
-    this.panel.querySelector(".caption").textContent = this.caption(ladder, dose, all.length);
-    const near = this.nearby.length > 1 && this.nearby.some(isOpen) ? this.nearby : [];
-    const buttons = near.map((row) => Object.assign(button("", () => go(textsOf(row)), dot(row.method), [row.name, row.label, row.topic].filter(Boolean).join(", ")), { ariaPressed: isOpen(row) }));
-    this.panel.querySelector(".nearby").replaceChildren(...(near.length ? ["Points at this spot:", ...buttons] : []));
+    const reasons = distinct([null, ...all.map((pair) => pair.edited.why)]);
+    const why = reasons.includes(open.why) ? open.why : null;
+    offer(this.menus.why, reasons.map((why) => [why, `${why ?? "all"} (${withReason(why).length})`]), why);
+    this.found = withReason(why);
+    this.panel.querySelector(".caption").textContent = this.caption(all.length);
     this.list(MORE_TEXTS);
     this.panel.querySelector(".listing").scrollTop = 0;
+    if (wasHidden) this.panel.focus({ preventScroll: true });
+  }
+
+  offerNearby() {
+    const chosen = this.nearby.findIndex((row) => isOpen(row, this.open));
+    const rows = chosen < 0 ? [] : this.nearby;
+    offer(this.menus.nearby, rows.map((row, at) => [at, joined(row.name, row.label, row.topic)]), chosen);
+    this.panel.querySelector(".spot").textContent = `${rows.length} points here`;
   }
 
   list(count) {
@@ -90,15 +83,15 @@ class Explorer {
     this.panel.querySelector(".more").hidden = this.found.length <= count;
   }
 
-  caption(ladder, dose, available) {
+  caption(available) {
     const { unit, texts_do, sound } = this.run.words;
-    const rows = ladder.filter((row) => !dose || row.dose === dose);
-    const [n, achieved, counted] = ["n", "achieved", "counted"].map((key) => rows.reduce((sum, row) => sum + row[dose ? key : `chosen_${key}`], 0));
-    if (!n) return "Nothing was run with these filters.";
+    const { sets, of, dose, only } = this.open;
+    const [n, achieved, counted] = ["n", "achieved", "counted"].map((key) => sets.reduce((sum, set) => sum + set[key], 0));
     const share = (part) => `${part.toLocaleString("en")} (${Number(((100 * part) / n).toFixed(1))}%)`;
-    const judged = rows.some((row) => row.counted !== null);
+    const name = joined(entryName(sets[0]), dose && doseName(sets), only);
+    const judged = sets.some((set) => set.counted !== null);
     return [
-      `${entryName(rows[0])}: of these ${n.toLocaleString("en")} ${unit}s${this.topic ? ` for ${this.topic}` : ""}, ${share(achieved)} ${texts_do[Number(rows[0].goal === "suppress")]}`,
+      `${name}: of these ${n.toLocaleString("en")} ${unit}s${of ? ` for ${of}` : ""}, ${share(achieved)} ${texts_do[Number(sets[0].goal === "suppress")]}`,
       judged ? `, and ${share(counted)} also stay ${sound}, and so count.` : ".",
       available < n ? ` This page holds ${available} of them, on random prompts. The run's folder has them all.` : "",
     ].join("");

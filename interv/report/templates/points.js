@@ -14,7 +14,7 @@ class Points {
 
   find() {
     const marks = [...this.chart.querySelectorAll(".role-mark:is(.mark-symbol, .mark-rect) path")];
-    this.points = marks.filter((point) => hasTexts(datum(point)) || datum(point)?.method === "clean");
+    this.points = marks.filter((point) => hasTexts(datum(point)));
     this.points.forEach((point, at) => {
       const told = Object.entries(point.__data__.tooltip ?? {}).map((fact) => fact.join(" "));
       point.setAttribute("role", "button");
@@ -23,20 +23,20 @@ class Points {
     });
   }
 
-  mark() {
-    for (const point of this.points) point.setAttribute("aria-pressed", isOpen(datum(point)));
+  mark(open) {
+    for (const point of this.points) point.setAttribute("aria-pressed", isOpen(datum(point), open));
   }
 
-  // The nearest point opens, and the others within reach are offered beside it.
+  // The point under the pointer opens, or else the nearest. The others within reach are offered beside it.
   click({ target, clientX, clientY }) {
-    if (target.closest(".mark-rect") && this.points.includes(target)) return choose(datum(target), target);
     const distance = (point) => {
       const { x, y, width, height } = point.getBoundingClientRect();
       return Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
     };
     const near = this.points.filter((point) => point.closest(".mark-symbol") && distance(point) <= REACH);
     near.sort((a, b) => distance(a) - distance(b));
-    if (near.length) choose(datum(near[0]), near[0], near.map(datum));
+    const chosen = this.points.includes(target) ? target : near[0];
+    if (chosen) choose(datum(chosen), chosen, near.map(datum));
   }
 
   press(event) {

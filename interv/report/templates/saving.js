@@ -1,21 +1,22 @@
 // Figures and tables as files, made in the page. The tables are written as formats.py writes them.
 const ESCAPES = new Map(page.latex);
 
-function saver(label, name, make) {
+// The label is also the file's extension, but for LaTeX's.
+function saver(label, part, name, write) {
   const save = async () => {
-    const content = await make();
-    const href = URL.createObjectURL(content instanceof Blob ? content : new Blob([content]));
-    const scope = [state().topic, state().layer, state().schedule].filter(Boolean);
-    const download = [name.replace(/\.\w+$/, ""), ...scope].join("-").replace(/[^\p{L}\p{N}_-]+/gu, "-") + name.match(/\.\w+$/);
+    const download = part.fileName(name, label === "LaTeX" ? "tex" : label.toLowerCase());
+    const href = URL.createObjectURL(new Blob([await write()]));
     Object.assign(document.createElement("a"), { href, download }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
-  return Object.assign(button("link", save, label), { title: `Save ${name}` });
+  return Object.assign(button("link", save, label), { title: `Save ${name} as ${label}` });
 }
 
+// `columns` are pairs of a row's key and its name in the file.
 function csv(rows, columns) {
   const cell = (value) => (typeof value === "string" ? `"${value.replace(/^(\s*[=+\-@]|[\t\r])/, "'$1").replaceAll('"', '""')}"` : (value ?? ""));
-  return [columns, ...rows.map((row) => columns.map((key) => row[key]))].map((line) => `${line.map(cell).join(",")}\n`).join("");
+  const lines = [columns.map(([, name]) => name), ...rows.map((row) => columns.map(([key]) => row[key]))];
+  return lines.map((line) => `${line.map(cell).join(",")}\n`).join("");
 }
 
 function latex(rows, headings, sides) {

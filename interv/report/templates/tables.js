@@ -1,6 +1,4 @@
-// Tables. Python has worded every cell, for every choice of the filters: this shows the rows that match.
-const FOR_THE_PAGE = ["best", "view", "few", "place"];
-
+// Tables. Python has worded every cell, for every choice of the menus: this shows the rows that match.
 function bar(row, measure) {
   const signed = measure === "difference";
   const element = make("span", signed ? "bar signed" : "bar", make("i", ""), make("b", ""));
@@ -25,49 +23,50 @@ function figureCell(text, heading, side, main) {
 }
 
 class Table {
-  constructor(element, stored, methods) {
-    Object.assign(this, stored, { element, methods: new Map(element.matches(".explained") ? methods : []) });
+  constructor(element, part) {
+    const stored = part.data.tables[element.dataset.table];
+    Object.assign(this, { element, part, bar: stored.bar, alignment: stored.alignment, rows: unpack(stored.figures) });
     this.headings = stored.cells.map(([heading]) => heading);
     const cells = unpack(stored.cells.map(([, ...column], at) => [at, ...column]));
-    this.rows = unpack(stored.figures).map((row, at) => [row, Object.values(cells[at])]);
+    this.cells = new Map(this.rows.map((row, at) => [row, Object.values(cells[at])]));
 
     const headings = [...element.querySelectorAll("thead th")];
     headings.forEach((cell, at) => (cell.className = at === 1 && this.bar ? "" : this.alignment[at]));
-    const ends = this.bar === "difference" ? ["−100", "0", "+100"] : this.bar === "probability" ? ["0", "1"] : ["0%", "100%"];
+    const ends = { difference: ["−100", "0", "+100"], probability: ["0", "1"] }[this.bar] ?? ["0%", "100%"];
     if (this.bar) headings[1].after(make("th", "plot", make("span", "ends", ...ends.map((end) => make("span", "", end)))));
 
     const name = element.dataset.table.replace(/_0$/, "");
-    const columns = stored.figures.map(([key]) => key).filter((key) => !FOR_THE_PAGE.includes(key));
-    this.every = Object.assign(make("input", ""), { type: "checkbox", onchange: () => this.show(this.filters) });
+    this.every = Object.assign(make("input", ""), { type: "checkbox", onchange: () => this.show() });
     this.toggle = make("label", "", this.every, "Every layer");
     const savers = [
-      saver("CSV", `${name}.csv`, () => csv(this.shown.map(([row]) => row), columns)),
-      saver("LaTeX", `${name}.tex`, () => latex(this.shown.map(([, cells]) => cells), this.headings, this.alignment)),
+      saver("CSV", part, name, () => csv(this.shown, stored.saved)),
+      saver("LaTeX", part, name, () => latex(this.shown.map((row) => this.cells.get(row)), this.headings, this.alignment)),
     ];
     element.append(make("div", "tools", this.toggle, ...savers));
   }
 
-  show(filters) {
-    this.filters = filters;
-    this.toggle.hidden = filters.layer !== null || !this.rows.some(([row]) => row.best === false);
-    this.shown = this.rows.filter(([row]) => matches(this.every.checked ? { ...row, best: true } : row, filters, this.pooled));
-    if (this.shown.every(([row]) => row.series === "clean")) this.shown = [];
-    const explained = new Set();
-    const lines = this.shown.map(([row, [name, ...figures]]) => {
+  show() {
+    const { selection, data } = this.part;
+    this.toggle.hidden = selection.layer !== null || !this.rows.some((row) => row.best === false);
+    this.shown = matching(this.rows, selection, this.every.checked);
+    if (this.shown.every((row) => row.series === "clean")) this.shown = [];
+    const lines = this.shown.map((row) => {
+      const [name, ...figures] = this.cells.get(row);
       const cells = figures.map((text, at) => figureCell(text, this.headings[at + 1], this.alignment[at + 1], this.bar && !at));
       if (this.bar) cells.splice(1, 0, bar(row, this.bar));
-      const line = make("tr", "", nameCell(row, name, !explained.has(row.series) && this.methods.get(seriesName(row))), ...cells);
-      explained.add(row.series);
+      const explain = this.element.matches(".explained") && row === this.shown.find((other) => other.series === row.series);
+      const line = make("tr", "", nameCell(row, name, explain && data.methods.get(seriesName(row))), ...cells);
       if (hasTexts(row)) line.onclick = () => choose(row, line.querySelector("button"));
       return Object.assign(line, { row });
     });
     this.element.querySelector("tbody").replaceChildren(...lines);
     this.element.classList.toggle("empty", !lines.length);
+    this.mark();
   }
 
   mark() {
     for (const line of this.element.querySelectorAll("tbody tr")) {
-      if (hasTexts(line.row)) line.querySelector("button").setAttribute("aria-pressed", isOpen(line.row));
+      line.querySelector("button")?.setAttribute("aria-pressed", isOpen(line.row, this.part.selection.open));
     }
   }
 }

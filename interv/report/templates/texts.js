@@ -19,13 +19,13 @@ function textCell(run, heading, source, { text, success, coherence, score, count
   const { noun, text_has, unit } = run.words;
   const facts = [heading];
   if (counts === null) facts.push(success === null ? "not scored" : success ? `${text_has} the ${noun}` : `no ${noun}`);
-  if (score != null && unit === "text") facts.push(`score ${score.toFixed(2)}`);
+  if (score != null && unit === "text") facts.push(`score ${score.toFixed(3)}`);
   if (coherence !== null) facts.push(`coherence ${coherence.toFixed(2)}`);
   const verdict = counts !== null && make("span", counts ? "verdict counts" : "verdict", counts ? "✓ counts" : `✗ ${why}`);
   const prefix = source.template && (source.placement ? `${PLACES[source.placement] ?? ""}${source.template} ` : source.template.split("{topic}").join(source.topic));
   // The stored verdict decides, so a highlight never contradicts the success rate.
-  const forms = success ? (new Map(run.forms).get(source.topic) ?? []) : [];
-  const body = unit === "text" ? highlighted(text, forms) : [`The matching answer, ${text.trim()}, has probability ${score?.toFixed(2)}.`];
+  const forms = success ? (run.forms.get(source.topic) ?? []) : [];
+  const body = unit === "text" ? highlighted(text, forms) : [`The matching answer, ${text.trim()}, has probability ${score?.toFixed(3)}.`];
   return make(
     "div",
     "",
@@ -35,38 +35,88 @@ function textCell(run, heading, source, { text, success, coherence, score, count
   );
 }
 
-// A rung is another strength or α for each topic, so it is named with their range.
+// A dose that a trial found is another strength or α for each topic, so it is named by their range.
 function doseName(rows) {
   const [{ dose, strength }] = rows;
+  if (dose === "no dose") return null;
   if (!dose.startsWith("rung")) return dose;
   const values = rows.map((row) => Number((row.strength ?? row.alpha).toPrecision(3)));
-  const ends = new Set([Math.min(...values), Math.max(...values)]);
-  return `${dose}: ${strength === null ? "α" : "strength"} ${[...ends].join(" to ")}`;
+  const ends = distinct([Math.min(...values), Math.max(...values)]);
+  return `${strength === null ? "α" : "strength"} ${ends.join(" to ").replaceAll("-", "−")}`;
 }
 
-function pairRow(run, { condition, prompt, edited, before }) {
-  const { topic, series, template, placement, at } = condition;
-  const clean = series === "clean";
-  const treated = edited.gate_open === 0 ? "Gate closed" : !template ? "Edited" : condition.method === "prompting" ? "Prompted" : "Edited and prompted";
-  const heading = clean ? "Clean" : [treated, at, doseName([condition])].filter(Boolean).join(", ");
+function textsUnder({ texts, fields, reasons }, condition) {
+  const rows = (texts[condition?.condition] ?? []).map((values) => Object.fromEntries(fields.map((key, at) => [key, values[at]])));
+  return rows.map((row) => ({ ...row, why: reasons[row.why] }));
+}
+
+// The sets' texts, each with its clean one. Topics take turns, each starting at another prompt, for variety.
+function pairsOf(run, sets) {
+  const pairs = sets.flatMap((set) => {
+    const own = textsUnder(run, set);
+    const clean = textsUnder(run, run.cleanConditions.find((row) => row.topic === set.topic && row.inviting === set.inviting));
+    return (set.places.match(/\d+/g) ?? []).map((place) => {
+      // The clean texts that suppression starts from have no verdict of their own.
+      const edited = purpose(set) === "for suppression" ? { ...own[place], counts: null, why: null } : own[place];
+      const before = clean.find((text) => text.turn === edited.turn && text.sample === edited.sample);
+      return { source: set.source, prompt: run.prompts[edited.turn], edited, before };
+    });
+  });
+  const topics = distinct(sets.map((set) => set.topic));
+  const turns = distinct(pairs.map((pair) => pair.edited.turn)).sort((a, b) => a - b);
+  const order = ({ edited, source }) => (turns.indexOf(edited.turn) + topics.indexOf(source.topic)) % turns.length;
+  return pairs.sort((a, b) => order(a) - order(b));
+}
+
+const flipped = ({ edited, before }) => before && before.success !== edited.success;
+
+function treatment(source, text) {
+  if (source.kind === "no edit") return "Decoded with no edit";
+  if (text.gate_open === 0) return "Gate closed";
+  if (source.method === "prompting") return "Prompted";
+  return source.template ? "Edited and prompted" : "Edited";
+}
+
+function pairRow(run, pair) {
+  const { source, prompt, edited, before } = pair;
+  const { topic, template, placement } = source;
+  const { subject, unit } = run.words;
+  const asked = [make("div", "aside topic", `${subject}: `, make("span", "", topic)), make("div", "prompt", prompt)];
+  if (source.kind === "clean") return make("div", "pair", ...asked, textCell(run, "Clean", { topic }, edited));
+  const heading = joined(treatment(source, edited), source.site, doseName([source]));
+  const change = unit === "item" && (flipped(pair) ? " · flipped" : " · not flipped");
   return make(
     "div",
     "pair",
-    make("div", "prompt", prompt, " ", make("span", "tag", topic)),
-    !clean && (before ? textCell(run, "Clean", { topic }, { ...before, counts: null }) : make("div", "aside", "No clean text to show")),
-    textCell(run, heading, { topic, template, placement, prompt }, edited),
+    ...asked,
+    before ? textCell(run, "Clean", { topic }, { ...before, counts: null }) : make("div", "aside", "No clean text to show"),
+    textCell(run, heading + (change || ""), { topic, template, placement, prompt }, edited),
   );
 }
 
-function showExamples(section, run, filters) {
-  const all = unpack(run.examples);
-  const topic = filters.topic ?? (all.find((row) => row.series === run.opening?.series) ?? all[0]).topic;
-  const examples = all.filter((row) => matches(row, { ...filters, topic }));
-  const rows = [...new Set(examples.map(entryName))].map((name, place) => {
+// For the first screen: the first of the leading method's texts that owes its success to the method.
+function openingExample(run) {
+  const { opening, methods, words } = run;
+  const open = opening && select(run, textsOf(opening)).open;
+  const pairs = open ? pairsOf(run, open.sets) : [];
+  if (!pairs.length) return [];
+  const works = ({ edited }) => edited.counts ?? edited.success === Number(opening.goal === "promote");
+  const pair = pairs.find((pair) => works(pair) && flipped(pair));
+  const { name } = opening;
+  let heading = `No ${words.unit} on this page counts thanks to ${name}, so this is a random one. `;
+  if (pair) heading = `A random ${words.unit} that ${pair.edited.counts ? "counts" : "succeeds"} thanks to ${name}. `;
+  return [make("p", "caption", make("strong", "", heading), methods.get(seriesName(opening))), pairRow(run, pair ?? pairs[0])];
+}
+
+function showExamples(section, run, selection) {
+  const all = run.examples;
+  const topic = selection.topic ?? (all.find((row) => row.series === run.opening?.series) ?? all[0]).topic;
+  const examples = matching(all, { ...selection, topic });
+  const rows = distinct(examples.map(entryName)).map((name, place) => {
     const own = examples.filter((row) => entryName(row) === name);
     const cell = (kind, heading, missing) => {
       const row = own.find((row) => row.example === kind);
-      return row ? textCell(run, `${heading}, ${doseName([row])}`, row, row) : make("div", "aside", missing);
+      return row ? textCell(run, joined(heading, doseName([row])), row, row) : make("div", "aside", missing);
     };
     return make(
       "div",
@@ -78,6 +128,7 @@ function showExamples(section, run, filters) {
   });
   section.querySelector(".topic").textContent = topic;
   section.querySelector(".texts").replaceChildren(...rows);
+  section.classList.toggle("empty", !rows.length);
   const more = Object.assign(section.querySelector(".more"), { hidden: rows.length <= FIRST_EXAMPLES });
   more.onclick = () => section.classList.add("all");
 }
