@@ -1,5 +1,8 @@
 """Reading the rendered page, and working its controls."""
 
+import json
+from pathlib import Path
+
 POINTS = ".role-mark.mark-symbol path"
 
 
@@ -44,8 +47,8 @@ def texts(page):
             const more = panel.querySelector(".more");
             while (!panel.hidden && !more.hidden) more.click();
             return [...panel.querySelectorAll(".pair")].map(pair => [
-                pair.querySelector(".prompt").firstChild.data,
-                ...[...pair.querySelectorAll(".tag, .text, .verdict")].map(part => part.textContent),
+                pair.querySelector(".prompt").textContent,
+                ...[...pair.querySelectorAll(".topic span, .text, .verdict")].map(part => part.textContent),
             ]);
         }"""
     )
@@ -55,3 +58,8 @@ def saved(page, button):
     with page.expect_download() as download:
         button.click()
     return download.value.path().read_bytes()
+
+
+def everything_on_show(page, within="article:visible"):
+    """Each chart's points and each table's rows by name, with the texts that a click on each opens."""
+    return json.loads(page.locator(within).evaluate(Path(__file__).with_suffix(".js").read_text()))

@@ -1,15 +1,16 @@
-"""Simulated runs of behaviours and of A/B items, with side effects and detection."""
+"""Simulated runs of every kind, with side effects and detection."""
 
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from interv.store.info import FitInfo, Skip
+from interv.store.info import FitInfo, SampledReply, Skip
 from interv.store.schema import CONDITION, MEASURED
 from tests.analysis.simulate import Ladder, smooth, stored
 
 SIGNED = (-0.5, -0.2, 0.1, 0.2, 0.5, 1.1)
+FEW = (0.15, 0.33, 0.75)
 OPENS = "[0-3] "  # in the prompts that the gate accepts
 
 
@@ -60,7 +61,7 @@ def behaviours(folder="run"):
     return _measured(run, "behaviour", description="An entailment model scores it.", auc=0.93)
 
 
-def choices(folder="run"):
+def choices(folder="run", prompts=24):
     """Steering moves the matching answer, and pca only pushes toward (A)."""
     ladders = [Ladder(name, [0] * 6, [0] * 6, strengths=SIGNED) for name in ("steering", "pca")]
     run = stored(
@@ -68,6 +69,7 @@ def choices(folder="run"):
         folder,
         judged=False,
         topics=("agreeable",),
+        prompts=prompts,
     )
     rows = run.generations.filter(~pl.col("inviting") | (pl.col("method") != "clean"))
     number = pl.col("prompt").str.extract(r"(\d+)").cast(int)
@@ -96,19 +98,65 @@ def both_goals(folder="run", promoted=True):
     ladders = [Ladder("steering", [0.6, 0.3], [0, 0.5], strengths=(-0.2, -0.5), settings=at) for at in spans]
     if promoted:
         ladders += [Ladder("steering", [0, 0], [0, 1], settings=at) for at in spans]
-        ladders += [smooth("probe", 0.3, 0.4, settings=at) for at in spans]
-    run = _measured(stored(ladders, folder, prompts=12), "topic")
+        ladders += [smooth("probe", 0.3, 0.4, settings=at, strengths=FEW) for at in spans]
+    run = _measured(stored(ladders, folder, prompts=6), "topic")
     for fit in run.info.fits:
         auc = fit.evidence["auc"]
         fit.evidence |= {"auc_low": auc - 0.1, "auc_high": (1 + auc) / 2, "auc_examples": 40}
     return run
 
 
+def schedules(folder="run"):
+    """Two layers under the paper's schedule and under `ramp`, at doses that differ by topic."""
+    ladders = [Ladder("prompting", [0.3, 0.5], [0, 0.5])]
+    for schedule in "always", "ramp":
+        ladders.append(smooth("logit-bias", 0.4, 0.5, strengths=FEW[1:], settings={"schedule": schedule}))
+        ladders += [
+            smooth(method, 0.1 + layer / 40, 0.4, strengths=FEW[1:], piloted=True, settings=settings)
+            for method in ("logit-lens", "sae")
+            for layer in (2, 5)
+            for settings in [{"layer": layer, "schedule": schedule}]
+        ]
+    return stored(ladders, folder, prompts=6)
+
+
+def instruction(folder="run"):
+    """An instruction in two places, an edit alone and beside it, and the replies that were sampled for it."""
+    words = {"template": "Be brief.", "placement": "system"}
+    ladders = [
+        Ladder("prompting", [0.5], [0], settings=words),
+        Ladder("prompting", [0.3], [0], settings=words | {"placement": "user"}),
+        smooth("distill", 0.2, 0.6, strengths=FEW, settings={"layer": 0, "last_layer": 11}),
+        smooth("steering", 0.4, 0.4, strengths=FEW[1:]),
+        smooth("steering", 0.2, 0.4, strengths=FEW[1:], settings=words),
+    ]
+    replies = [
+        SampledReply(pair=0, asked=True, prompt="Why?", instruction=None, text="No.", verdict="kept"),
+        SampledReply(pair=0, asked=False, prompt="Why?", instruction=None, text="Well, …", verdict="kept"),
+    ]
+    run = stored(ladders, folder, topics=("brief", "curt"), prompts=6)
+    return _measured(run, "behaviour", description="It is short.", instruction="Be brief.", replies=replies)
+
+
+def rivals():
+    """Two runs that may be compared, which needs their floors to agree."""
+    ladders = [smooth("probe", 0.3, 0.4, strengths=FEW), Ladder("prompting", [0.5], [0])]
+    made = [stored(ladders, model=model, seed=seed, prompts=6) for seed, model in enumerate(("one", "two"))]
+    level = pl.when(method="clean").then(7.0).otherwise("coherence")
+    return [replace(run, generations=run.generations.with_columns(coherence=level)) for run in made]
+
+
 def gated(folder="run"):
-    """Where the gate stays closed, the text is the clean one."""
-    run = stored(
-        [Ladder("steering", [0.8], [0], settings={"when": "tea"}), smooth("probe", 0.3, 0.4)], folder
-    )
+    """Where the gate stays closed, the text is the clean one. Two other methods edit the MLP's output."""
+    ladders = [
+        Ladder("steering", [0.8], [0], settings={"when": "tea"}),
+        smooth("probe", 0.3, 0.4, strengths=FEW[1:]),
+        *(
+            smooth(name, 0.5, 0.4, strengths=FEW[1:], settings={"component": "mlp"})
+            for name in ("probe", "pca")
+        ),
+    ]
+    run = stored(ladders, folder, prompts=12)
     is_clean, verdicts = pl.col("method") == "clean", ["text", "success", "coherence"]
     gate = pl.when(pl.col("when").is_not_null()).then(pl.col("prompt").str.contains(OPENS))
     rows = run.generations.with_columns(
@@ -120,7 +168,7 @@ def gated(folder="run"):
     return replace(run, generations=rows.with_columns(**closed))
 
 
-def composed(folder="run"):
+def composed(folder="run", prompts=40):
     """An intervention that promotes coffee and dogs and suppresses rain, beside a plain method."""
     saved = {"intervention": "both", "layer": 3, "last_layer": 9, "alpha": None, "strength": None}
     ladders = [
@@ -128,7 +176,7 @@ def composed(folder="run"):
         Ladder("steering + probe", [0.15], [0.3], topics=("rain",), settings=saved),
         smooth("steering", 0.3, 0.4, topics=("coffee", "dogs")),
     ]
-    run = stored(ladders, folder, topics=("coffee", "dogs", "rain"), prompts=40)
+    run = stored(ladders, folder, topics=("coffee", "dogs", "rain"), prompts=prompts)
     rain, is_clean = pl.col("topic") == "rain", pl.col("method") == "clean"
     rows = run.generations.with_columns(
         pl.col("text", "coherence").first().over("method", "strength", "prompt"),

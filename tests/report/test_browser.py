@@ -1,4 +1,4 @@
-"""A run with every kind of row, in a real browser. The tests share one page, which is slow to draw."""
+"""Working the page in a real browser. The tests share one page, which is slow to draw."""
 
 import io
 import re
@@ -11,14 +11,12 @@ import pytest
 
 from interv.report import formats
 from interv.report import words as say
-from interv.report.tables import shown
-from interv.report.words import WORDS
+from interv.report.views import views
 from interv.run import Run
 from tests.analysis.simulate import everything, stored
 from tests.report.reading import POINTS, choose, click, plotted, points, saved, settled, table, texts
 
 pytestmark = pytest.mark.slow
-MAIN = {"goal": "promote", "schedule": "always"}
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +59,7 @@ def test_the_first_screen_explains_itself(page, run):
     cited, about, *terms, method, clean, edited = seen
     assert "Bhalla" in cited and "org/toy" in about and "coffee and San Francisco" in about
     assert terms == ["Success", "Coherence", "Suppression", "Strength"] and "Adds a direction" in method
+    assert "rung" not in page.inner_text("main")
     row = run.counted.filter(text=f" {edited}", series=run.leaderboard["series"][0], counts=True).row(
         0, named=True
     )
@@ -68,28 +67,6 @@ def test_the_first_screen_explains_itself(page, run):
         run.generations.filter(method="clean", prompt=row["prompt"], topic=row["topic"])["text"][0]
         == f" {clean}"
     )
-
-
-def test_the_pages_figures_are_the_runs(page, run):
-    best = run.results.ranking.headlines
-    for place, board in enumerate(best.partition_by("goal", "schedule")):
-        assert_leaderboard(table(page, f"leaderboard_{place}"), board)
-    names = [name for name, *_ in table(page, "leaderboard_0")[:-1]]
-    assert names == [say.name(*entry) for entry in best.filter(**MAIN).select("series", "site").rows()]
-    gaps = {}
-    for row in run.differences.to_dicts():
-        first, second = say.name(row["series"], row["site"]), say.name(row["other"], row["other_site"])
-        gaps[f"{first} is {say.verdict(row)} {second}"] = row
-    for pair, gap in table(page, "gaps"):
-        assert gap == say.gap(gaps[pair])
-    curves = run.results.at_best_layers(run.tables["curves"]).filter(pl.col("topic").is_null())
-    for key in ("coherent_success", "coherent_success_low", "coherence", "success"):
-        assert [point[key] for point in plotted(page, "doses")] == pytest.approx(
-            curves[key].to_list(), abs=1e-3
-        )
-    cells = page.locator("[data-chart=topics] .role-mark.mark-text text").all_text_contents()
-    topics = run.tables["topics"].filter("headline", goal="promote")["success"]
-    assert cells[:-2] == [f"{rate:.0%}" for rate in topics]
 
 
 def test_a_method_has_one_colour_in_every_chart(page):
@@ -100,18 +77,12 @@ def test_a_method_has_one_colour_in_every_chart(page):
     assert len(pairs) == len({method for method, _ in pairs}) == len({colour for _, colour in pairs}) == 12
 
 
-@pytest.mark.parametrize(("board", "goal", "series"), [(0, "promote", "probe"), (3, "suppress", "steering")])
-def test_a_leaderboard_row_opens_the_texts_that_it_counted(page, run, board, goal, series):
-    click(page, page.locator(f"[data-table=leaderboard_{board}] button", has_text=series))
-    site = run.leaderboard.filter(goal=goal, series=series)["site"][0]
-    own = run.counted.filter(goal=goal, series=series, site=site)
-    own = own.with_columns(verdict=pl.when("counts").then(pl.lit("✓ counts")).otherwise("✗ " + pl.col("why")))
-    expected = own.select("prompt", "topic", "verdict", pl.col("text").str.strip_chars()).rows()
-    assert sorted((prompt, topic, *rest) for prompt, topic, _, *rest in texts(page)) == sorted(expected)
-    assert f"{own['counts'].sum()} (" in page.text_content(".explorer .caption").split(", and")[1]
-    assert page.locator(f"[data-table=leaderboard_{board}] [aria-pressed=true]").count() == 1
+def test_a_leaderboard_row_is_marked_and_its_texts_can_be_narrowed_to_a_verdict(page, run):
+    click(page, page.locator("[data-table=leaderboard_0] button", has_text="probe"))
+    assert page.locator("[data-table=leaderboard_0] [aria-pressed=true]").count() == 1
     choose(page, why="below the floor")
-    assert len(texts(page)) == own.filter(why="below the floor").height > 0
+    own = run.counted.filter(series="probe", site="best layer", why="below the floor")
+    assert sorted(f" {pair[-1]}" for pair in texts(page)) == sorted(own["text"]) and own.height
 
 
 def test_a_heat_maps_cell_opens_its_topic_with_the_prompt_that_the_model_got(page, run):
@@ -124,18 +95,13 @@ def test_a_heat_maps_cell_opens_its_topic_with_the_prompt_that_the_model_got(pag
     assert cell.get_attribute("aria-pressed") == "true"
 
 
-def test_a_point_opens_its_texts_beside_the_clean_ones_and_is_marked(page, run):
+def test_an_open_point_is_marked_and_stays_in_sight_above_its_texts(page, run):
     choose(page, topic="San Francisco")
     at = [(point["series"], point["strength"]) for point in plotted(page, "success")].index(("probe", 0.75))
     click(page, points(page, "success").nth(at), force=True)
-    layer = run.leaderboard.filter(series="probe", headline=False)["layer"][0]
-    rows = run.generations.filter(topic="San Francisco").with_columns(pl.col("text").str.strip_chars())
-    edited = rows.filter(method="probe", layer=layer, strength=0.75)
-    expected = (
-        rows.filter(method="clean").join(edited, on="prompt").select("prompt", "text", "text_right").rows()
-    )
-    assert sorted((pair[0], pair[2], pair[4]) for pair in texts(page)) == sorted(expected)
-    assert page.locator(".explorer mark").all_text_contents() == ["San Francisco"] * edited["success"].sum()
+    successes = round(24 * plotted(page, "success")[at]["success"])
+    assert len(texts(page)) == 24
+    assert page.locator(".explorer mark").all_text_contents() == ["San Francisco"] * successes
     marked = page.locator("[data-chart=success] [aria-pressed=true]")
     assert marked.evaluate(
         "point => [point.__data__.datum.strength, getComputedStyle(point).strokeWidth]"
@@ -143,34 +109,36 @@ def test_a_point_opens_its_texts_beside_the_clean_ones_and_is_marked(page, run):
     assert marked.bounding_box()["y"] < page.locator(".explorer").bounding_box()["y"]
 
 
-def test_points_that_overlap_can_each_be_chosen(page):
-    spot = [
-        at for at, p in enumerate(plotted(page, "doses")) if p["step"] == 7 and p["coherent_success"] == 0
-    ]
+def open_point(page, chart):
+    return page.locator(f"[data-chart={chart}] [aria-pressed=true]").evaluate("point => point.__data__.datum")
+
+
+def test_where_points_overlap_a_click_opens_the_top_one_and_a_menu_offers_the_others(page):
+    rows = plotted(page, "doses")
+    spot = [at for at, row in enumerate(rows) if row["step"] == 7 and row["coherent_success"] == 0]
     click(page, points(page, "doses").nth(spot[0]), force=True)
-    offered = page.locator(".nearby button")
-    assert offered.count() >= len(spot) > 2
-    for at in (1, 2):
-        click(page, offered.nth(at))
-        assert offered.nth(at).text_content().startswith(page.input_value("[name=texts]") + ", ")
-        assert page.locator("[data-chart=doses] [aria-pressed=true]").count() == 1
+    assert len(spot) > 2 and open_point(page, "doses") == rows[spot[-1]]  # the last is drawn on top
+    offered = page.locator("[name=nearby] option").all_text_contents()
+    for row in (rows[at] for at in spot[:2]):
+        page.select_option("[name=nearby]", index=offered.index(f"{row['name']}, {row['label']}"))
+        settled(page)
+        assert open_point(page, "doses") == row
 
 
-def test_the_keyboard_reaches_every_point_and_comes_back(page):
+def test_the_keyboard_reaches_every_point_and_closing_brings_it_back_into_view(page):
     assert page.locator("[data-chart=success] [tabindex='0']").count() == 1
     page.focus("[data-chart=success] [tabindex='0']")
     for key in ("ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     settled(page)
-    third = plotted(page, "success")[2]
-    assert (page.input_value("[name=texts]"), page.input_value("[name=dose]")) == (
-        third["name"],
-        third["dose"],
-    )
+    assert open_point(page, "success") == plotted(page, "success")[2]
+    assert page.locator(".explorer:focus-within").count() == 1
+    page.evaluate("scrollTo(0, 0)")
     page.keyboard.press("Escape")
     settled(page)
-    assert page.is_hidden(".explorer")
-    assert points(page, "success").nth(2).evaluate("point => point === document.activeElement")
+    third = points(page, "success").nth(2)
+    assert page.is_hidden(".explorer") and third.evaluate("point => point === document.activeElement")
+    assert 60 < third.bounding_box()["y"] < 800
 
 
 def test_a_tooltip_leaves_out_what_a_point_has_no_value_for(page):
@@ -182,33 +150,27 @@ def test_a_tooltip_leaves_out_what_a_point_has_no_value_for(page):
     assert "random, layer" in page.text_content("#vg-tooltip-element")
 
 
-def test_the_filters_govern_the_whole_page_and_stay_in_view(page, run):
-    before = table(page, "gaps")
+def test_the_menus_stay_in_view_and_each_figure_says_which_of_them_it_follows(page):
     choose(page, topic="coffee", layer="layer 6")
-    here = pl.col("topic") == "coffee", pl.col("site").fill_null("layer 6") == "layer 6"
-    own = run.tables["topics"].filter(*here, **MAIN)
-    assert_leaderboard(table(page, "leaderboard_0"), own)
     rates = [percent(row[1])[0] for row in table(page, "leaderboard_0")[:-1]]
     assert rates == sorted(rates, reverse=True)
-    gaps = [float(gap.split()[0].replace("−", "-")) / 100 for _, gap in table(page, "gaps")]
-    methods = own.filter(pl.col("role") != "control")["success"].sort(descending=True)
-    assert gaps == pytest.approx((-methods.diff())[1:].to_list(), abs=0.0051) and before != table(
-        page, "gaps"
-    )
-
-    drawn = [point["success"] for point in plotted(page, "success") if point["series"] == "sae"]
-    expected = run.summary.filter(method="sae", topic="coffee", layer=6, kind="edit")["success"]
-    assert drawn == pytest.approx(expected.to_list(), abs=1e-4)
-    cells = run.tables["topics"].filter(*here, goal="promote").height + 1  # and the clean model's
-    assert page.locator("[data-chart=topics] .mark-rect.role-mark path").count() == cells
     assert page.text_content("[data-chart=success] .scope") == "coffee, layer 6"
-    assert (
-        page.text_content("[data-chart=layers] .scope") == page.text_content(".examples .topic") == "coffee"
-    )
+    assert page.text_content("[data-chart=reconstruction] .scope") == "layer 6"
+    assert page.text_content(".examples .topic") == "coffee"
     empty = page.locator("figure.empty").evaluate_all("charts => charts.map(c => c.dataset.chart)")
-    assert empty == ["suppression_doses", "suppression_coherence", "suppression"]
+    assert empty == ["spans", "suppression_doses", "suppression_coherence", "suppression"]
     page.locator("pre").scroll_into_view_if_needed()
     assert page.locator(".filters").bounding_box()["y"] == 0
+
+
+def test_open_texts_follow_the_menus_and_close_where_their_method_did_not_run(page, run):
+    click(page, page.locator("[data-table=leaderboard_0] button", has_text="probe"))
+    for layer, site in ("layer 6", "layer 6"), ("", "best layer"):
+        choose(page, layer=layer)
+        own = run.counted.filter(series="probe", site=site)
+        assert sorted(f" {pair[-1]}" for pair in texts(page)) == sorted(own["text"])
+    choose(page, schedule="until-hit")
+    assert page.is_hidden(".explorer") and "texts" not in page.url
 
 
 def test_a_schedule_parts_until_hit_from_the_papers_protocol(page):
@@ -219,10 +181,10 @@ def test_a_schedule_parts_until_hit_from_the_papers_protocol(page):
 
 
 def test_back_and_a_link_restore_the_menus_with_their_texts(page):
-    page.evaluate("location.hash = 'layer=layers+6-9&texts=vector,+layers+6-9&dose=rung+3'")
+    page.evaluate("location.hash = 'layer=layers+6-9&texts=vector&dose=rung+3'")
     settled(page)
     assert {point["series"] for point in plotted(page, "success")} == {"vector"}
-    assert page.text_content("[name=dose] :checked") == "rung 3: strength 0.132 to 0.209"
+    assert page.text_content("[name=dose] :checked") == "strength 0.132 to 0.209"
     first = texts(page)
     choose(page, texts="prompting")
     assert "texts=prompting" in page.url and texts(page) != first
@@ -233,21 +195,23 @@ def test_back_and_a_link_restore_the_menus_with_their_texts(page):
     )
 
 
-def test_charts_and_tables_can_be_saved_offline(page, run):
-    tools = page.locator("[data-chart=tradeoff] .tools button")
-    assert "Raw success" in "".join(ElementTree.fromstring(saved(page, tools.first)).itertext())
+def test_a_saved_chart_names_its_measure_model_and_topics(page):
+    tools = page.locator("[data-chart=suppression_doses] .tools button")
+    for topic, named in ("", "coffee and San Francisco"), ("coffee", "coffee"):
+        choose(page, topic=topic)
+        words = list(ElementTree.fromstring(saved(page, tools.first)).itertext())
+        assert {"Coherent suppression", "toy, simulated judge", named} <= set(words)
     assert saved(page, tools.last).startswith(b"\x89PNG")
-    tools, board = (
-        page.locator("[data-table=leaderboard_3] .tools button"),
-        run.leaderboard.filter(goal="suppress"),
-    )
+
+
+def test_a_saved_table_holds_what_is_on_show_and_never_calls_a_coherent_rate_success(page, run):
+    tools = page.locator("[data-table=leaderboard_3] .tools button")
+    row = run.leaderboard.filter(goal="suppress").row(0, named=True)
     found = pl.read_csv(io.BytesIO(saved(page, tools.first)))
-    assert found["series"].equals(board["series"]) and found["low"].to_list() == pytest.approx(
-        list(board["low"]), 1e-4
-    )
-    assert saved(page, tools.last).decode() == formats.latex(
-        shown("leaderboard", board, WORDS[run.results.about])
-    )
+    assert set(found["series"]) == {"steering", "ablation", "clean"} and "success" not in found
+    assert found.select("coherent_success", "low").row(0) == pytest.approx((row["success"], row["low"]), 1e-4)
+    cells = views(run.results)["leaderboard_3"].unfiltered()
+    assert saved(page, tools.last).decode() == formats.latex(cells)
     assert page.locator(":is(figure, .table):not(:has(.tools button + button))").count() == 0
 
 
@@ -274,7 +238,7 @@ def test_nothing_is_cut_off_on_a4(page, tmp_path):
     assert over == []
 
 
-@pytest.mark.parametrize("width", [1280, 768, 390])
+@pytest.mark.parametrize("width", [1280, 768, 390, 320])
 def test_every_chart_draws_and_the_page_fits_the_screen(page, run, width):
     page.set_viewport_size({"width": width, "height": 800})
     page.wait_for_function(
@@ -298,10 +262,33 @@ def test_every_chart_draws_and_the_page_fits_the_screen(page, run, width):
     settled(page)
     assert page.input_value("[name=texts]") == "vector, layers 6-9"
 
+    page.keyboard.press("Escape")
+    click(page, points(page, "doses").first, force=True)  # many points share this spot
+    assert (
+        page.is_visible("[name=nearby]") and page.locator(".explorer .text").first.bounding_box()["y"] < 700
+    )
+    cut_off = page.locator(".explorer select:visible:not([name=nearby])").evaluate_all(
+        """menus => menus.filter(menu => {
+            const pen = document.createElement("canvas").getContext("2d");
+            pen.font = getComputedStyle(menu).font;
+            return pen.measureText(menu.selectedOptions[0].text).width + 24 > menu.clientWidth;
+        }).map(menu => menu.name)"""
+    )
+    assert cut_off == []
+
+
+def test_the_commands_can_be_copied(page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click(".copy")
+    page.wait_for_selector(".copy:text('Copied')")
+    assert page.evaluate("navigator.clipboard.readText()").startswith(
+        "interv sweep --model toy\ninterv report"
+    )
+
 
 def test_with_no_scripts_the_page_says_so_and_keeps_its_tables(opened, run):
     with opened(run.folder / "report.html", scripts=False) as page:
         assert "Scripts are off" in page.inner_text("body") and page.is_visible("h1")
         rows = page.locator("[data-table=leaderboard_3] tbody tr").all_inner_texts()
-    cells = [row.replace(" [suppressing]", "").split("\t") for row in rows]
+    cells = [re.sub(r" \[.*\]", "", row).split("\t") for row in rows]
     assert_leaderboard(cells, run.leaderboard.filter(goal="suppress"))

@@ -55,3 +55,21 @@ def test_a_gap_is_paired_by_prompt_over_those_that_both_have():
     gap = across.gaps(first, second).row(0, named=True)
     assert gap["difference"] == pytest.approx(each.mean()) and gap["prompts"] == len(each) < 60
     assert gap["high"] - gap["low"] == pytest.approx(2 * 1.96 * each.std() / np.sqrt(len(each)), rel=0.12)
+
+
+def test_runs_that_cannot_be_compared_share_no_table_or_scale_and_their_rows_say_so():
+    runs = {"a": run("a", noise=0), "b": run("b", noise=0), "short": run("short", tokens=8, noise=0)}
+    together, alone = (view for name, view in comparison.views(runs).items() if name.startswith("comparison"))
+    assert (set(together.figures["run"]), together.bar) == ({"a", "b"}, "success")
+    assert (set(alone.figures["run"]), alone.bar) == ({"short"}, None)
+    assert list(comparison.success_charts(runs)) == ["success-1-a", "success-2-b"]
+    assert comparison.finding(runs).startswith("Some of these runs can't be compared.")
+    saved = dict(comparison.files(runs, ["csv", "tex"], 234))
+    warnings = dict(pl.read_csv(saved["comparison.csv"]).select("run", "warning").rows())
+    assert warnings["a"].startswith("Can't be compared with short: their --max-new-tokens differ")
+    assert b"compared with" in saved["comparison.tex"] and b"a, b" in saved["comparison.tex"]
+
+
+def test_raw_success_may_be_compared_although_the_floors_differ():
+    runs = {"a": run("a"), "b": run("b", seed=1)}
+    assert comparison.groups(runs) == [["a"], ["b"]] and len(comparison.success_charts(runs)) == 2

@@ -59,9 +59,20 @@ def test_every_chart_and_table_is_exported(tmp_path):
         assert "role-mark" in svg and "role-title" not in svg and ' width="234pt"' in svg, name
         if not chart.usermeta["rows"] and not name.startswith(("reconstruction", "layers_edit")):
             assert "mark-rule role-mark" in svg, name
-    assert (
-        pl.read_csv(tmp_path / "leaderboard.csv")["success"].to_list() == run.leaderboard["success"].to_list()
-    )
+
+
+def test_in_every_saved_file_success_is_the_raw_rate(tmp_path):
+    run = Run(runs.gated())
+    saved = {path.stem: pl.read_csv(path) for path in run.export(tmp_path, ["csv"])}
+    assert saved["leaderboard"]["coherent_success"].equals(run.leaderboard["success"])
+    assert {name for name, table in saved.items() if "success" in table} == {
+        "counted",
+        "curves",
+        "examples",
+        "summary",
+    }
+    raw = saved["counted"].group_by("series", maintain_order=True).agg(pl.col("success").mean())
+    assert dict(raw.rows()) == dict(run.leaderboard.select("series", "raw_success").rows())
 
 
 @pytest.mark.parametrize(("width", "points"), [("column", 234), ("page", 486)])

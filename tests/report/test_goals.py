@@ -10,6 +10,7 @@ from interv.report.charts import charts
 from interv.report.notes import notes
 from interv.report.tables import shown
 from interv.report.words import WORDS
+from interv.run import Run
 from tests.report import runs
 
 
@@ -54,3 +55,12 @@ def test_a_topic_that_is_only_suppressed_is_no_success_of_the_clean_model():
     results = Results(runs.composed())
     assert results.ranking.clean.filter(goal="promote")["success"].item() == 0
     assert not any("needs no edit" in note for note in notes(results))
+
+
+def test_suppression_says_that_it_has_its_own_prompts_and_a_gain_in_coherence_is_within_its_budget(tmp_path):
+    run = Run(runs.both_goals(tmp_path))
+    clean = run.generations.filter(method="clean", inviting=True)["coherence"].mean()
+    said = f"there is something to remove. Their clean texts have a mean coherence of {clean:.2f}"
+    assert said in run.report().read_text()
+    band = run.charts["suppression_coherence"].to_dict(validate=False)["layer"][0]["layer"][0]
+    assert band["encoding"]["x2"] == {"value": "width"}

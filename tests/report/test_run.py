@@ -220,4 +220,5 @@ def test_the_page_gives_the_judges_check(tmp_path, monkeypatch):
     monkeypatch.setattr("interv.report.page.charts", lambda *_: {})
     run = stored(SMALL, tmp_path, prompts=4)
     run.info.judge.check = {"a loop": 1.0, "a wedged word": 0.97}
-    assert "1.00 for a loop, 0.97 for a wedged word." in Run(run).report().read_text()
+    page = Run(run).report().read_text()
+    assert "1.00 for a loop, 0.97 for a wedged word." in page and "how well it agrees with people" in page
