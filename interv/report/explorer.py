@@ -8,15 +8,17 @@ from interv.analysis import Results
 from interv.analysis.choices import LETTER
 from interv.analysis.coherent_success import WHY
 from interv.analysis.conditions import ENTRY
+from interv.analysis.rounds import clean_replies
 from interv.report import clean
 from interv.report.menus import PARTS
 
 MOST_TEXTS = 60  # for one condition
 DEEPER = 8  # times as many prompts are sent for the leaderboard's texts, and for the clean ones beside them
-ROW_BYTES = 49  # what a text costs beside its characters
+ROW_BYTES = 47  # what a text costs beside its characters
 SHORTEST = 40
-FIELDS = ["turn", "sample", "text", "success", "coherence", "score", "counts", "why", "gate_open"]
-_TEXT = ["condition", "turn", "sample"]
+FIELDS = ["turn", "sample", "text", "success", "coherence", "score", "counts", "why", "gate_open", "round"]
+_CONVERSATION = ["condition", "turn", "sample"]
+_TEXT = [*_CONVERSATION, "round"]
 
 
 def _bytes(column: str) -> pl.Expr:
@@ -30,14 +32,21 @@ def clipped(column: str, length: int) -> pl.Expr:
 
 
 def _rows(results: Results) -> pl.DataFrame:
-    """The texts that some figure covers. Those that the leaderboard counts are `chosen`."""
-    chosen = results.ranking.chosen.select(_TEXT).unique().with_columns(chosen=True)
-    item = pl.col("about") == "choices"
+    """The texts that some figure covers. Those that the leaderboard counts, and the clean ones, are `chosen`.
+
+    Only a chosen text has the later replies of its conversation.
+    """
+    counted = results.ranking.chosen.select(_CONVERSATION).unique().with_columns(chosen=True)
+    item, first = pl.col("about") == "choices", pl.col("round") == 0
+    covered = pl.col("achieved").is_not_null() | pl.col("success").is_null()
     return (
-        results.rows.lazy()
-        .filter(pl.col("achieved").is_not_null() | pl.col("success").is_null())
+        pl.concat(rows.lazy() for rows in results.by_round[0] or [results.rows])
+        .join(counted.lazy(), on=_CONVERSATION, how="left")
+        .with_columns(chosen=pl.col("chosen").fill_null(False) | (pl.col("kind") == "clean"))
+        .filter(pl.when(first).then(covered).otherwise("chosen"))
         .select(
             *[*_TEXT, *ENTRY, "dose", "kind", "inviting", "prompt", "success", "achieved", "gate_open"],
+            "chosen",
             pl.col("coherence").round(2),
             text=pl.when(item).then("target").otherwise("text"),
             score=pl.when(pl.col("about") != "topic").then(pl.col("score").round(3)),
@@ -45,19 +54,15 @@ def _rows(results: Results) -> pl.DataFrame:
             why=WHY,
             answer=LETTER,
         )
-        .join(chosen.lazy(), on=_TEXT, how="left")
-        .with_columns(pl.col("chosen").fill_null(False))
         .collect()
     )
 
 
 def _sample(rows: pl.DataFrame, allowance: int) -> pl.DataFrame:
     """The texts on the first prompts of a fixed random order, in about `allowance` bytes."""
-    rows = rows.sort("condition", "sample", "turn")
-    place = pl.int_range(pl.len()).over("condition")
-    rows = rows.with_columns(
-        place=pl.when(pl.col("chosen") | (pl.col("kind") == "clean")).then(place // DEEPER).otherwise(place)
-    )
+    rows = rows.sort("condition", "sample", "turn", "round")
+    place = pl.struct("sample", "turn").rle_id().over("condition")
+    rows = rows.with_columns(place=pl.when("chosen").then(place // DEEPER).otherwise(place))
     rows = rows.filter(pl.col("place") < MOST_TEXTS)
     cost = _bytes("text").cast(pl.Int64) + ROW_BYTES + _bytes("prompt") * pl.col("turn").is_first_distinct()
     totals = rows.with_columns(cost=cost).group_by("place").agg(pl.col("cost").sum()).sort("place")["cost"]
@@ -70,17 +75,23 @@ def _sample(rows: pl.DataFrame, allowance: int) -> pl.DataFrame:
 
 def _members(results: Results, rows: pl.DataFrame) -> pl.DataFrame:
     """Each text, once for every figure that covers it: its dose's, and its leaderboard entries' (no dose)."""
-    figure = [*ENTRY, "dose", "best"]
+    first, key = rows.filter(round=0), [*_TEXT, *ENTRY]
+    members = [
+        results.ranking.chosen.select(*key, best="headline"),
+        results.marking_best(first.drop_nulls("goal").select(*key, "dose")),
+        first.filter(kind="no edit", inviting=False).select(*key, best=True),
+        first.join(results.baseline, on="condition", how="semi").select(*key, best=True),
+        clean.before_suppression(results).filter("success").select(*key, best=True),
+    ]
     texts = rows.select(*_TEXT, "achieved", "counts", "answer", "gate_open")
-    at_dose = results.marking_best(rows.drop_nulls("goal").select(*_TEXT, *ENTRY, "dose"))
-    ranked = results.ranking.chosen.select(*_TEXT, *ENTRY, best="headline")
-    decoded = rows.filter(kind="no edit", inviting=False).select(*_TEXT, *ENTRY, best=True)
-    plain = rows.join(results.baseline, on="condition", how="semi").select(*_TEXT, *ENTRY, best=True)
-    had = clean.before_suppression(results).filter("success").select(*_TEXT, *ENTRY, best=True)
-    members = pl.concat([ranked, at_dose, decoded, plain, had], how="diagonal").select(*_TEXT, *figure)
+    whole = pl.concat(members, how="diagonal").join(texts, on=_TEXT)
+    parts = [whole.with_columns(only=PARTS[name]).drop_nulls("only") for name in ("answer", "gate_open")]
+    for labelled, ranking in zip(*results.by_round, strict=True):
+        for own in ranking.chosen, clean_replies(labelled).drop_nulls("coherent_success"):
+            parts.append(own.select(*key, best="headline", only=PARTS["round"]).join(texts, on=_TEXT))
     # A clean text that has the topic hasn't lost it.
     removes = (pl.col("series") != "clean") | pl.col("goal").ne_missing("suppress")
-    return members.join(texts, on=_TEXT).with_columns(pl.col("achieved", "counts") & removes)
+    return pl.concat([whole, *parts], how="diagonal").with_columns(pl.col("achieved", "counts") & removes)
 
 
 def _sets(results: Results, rows: pl.DataFrame, sent: pl.DataFrame) -> pl.DataFrame:
@@ -88,23 +99,19 @@ def _sets(results: Results, rows: pl.DataFrame, sent: pl.DataFrame) -> pl.DataFr
 
     Its tallies are of all those texts, and `places` says where the ones that were sent stand in their list.
     """
-    members = _members(results, rows).join(sent.select(*_TEXT, "place"), on=_TEXT, how="left")
-    parts = [
-        members.with_columns(only=words).drop_nulls("only")
-        for name, words in PARTS.items()
-        if name in members
-    ]
     return (
-        pl.concat([members, *parts], how="diagonal")
+        _members(results, rows)
+        .join(sent.select(*_TEXT, "place"), on=_TEXT, how="left")
         .group_by("condition", "goal", "site", "dose", "only", "best")
         .agg(
+            pl.col("round").first(),
             n=pl.len(),
             achieved=pl.col("achieved").sum(),
             counted=pl.when(pl.col("counts").count() > 0).then(pl.col("counts").sum()),
             places=pl.col("place").drop_nulls().sort().cast(pl.String).str.join(" "),
         )
         # The page opens the first that fits what was asked for.
-        .sort(~pl.col("best"), "only", pl.col("dose").is_not_null(), "condition", "goal", "site")
+        .sort(~pl.col("best"), "round", "only", pl.col("dose").is_not_null(), "condition", "goal", "site")
     )
 
 
@@ -125,6 +132,7 @@ def explorer(results: Results, allowance: int) -> dict[str, Any]:
         ),
         "sets": _sets(results, rows, sent),
         "fields": FIELDS,
+        "followUps": results.follow_ups,
         "reasons": reasons,
         "texts": texts,
         "prompts": dict(sent.select("turn", "prompt").unique("turn", maintain_order=True).rows()),

@@ -39,7 +39,7 @@ def finding(results: Results) -> list[str]:
     if answer:
         sentences[:2] = [answer, " ".join(sentences[:2])]
     # The second sentence is on the page's first screen, so it takes whatever changes the first's meaning.
-    if sentences and (cautions := [*missing, *_flips(results), *_letters(results)]):
+    if sentences and (cautions := [*missing, *_last_reply(results), *_flips(results), *_letters(results)]):
         sentences[1:2] = [" ".join([*sentences[1:2], *cautions])]
     sentences += _steerability(results)
     if results.suppression.is_empty() and results.summary.filter(goal="suppress")["success"].count():
@@ -168,6 +168,22 @@ def _clean_share(results: Results, row: Row, share: str) -> float | None:
 
 def _unedited(clean: float | None) -> str:
     return "" if clean is None else f" With no edit, it is {percent(clean)}."
+
+
+def _last_reply(results: Results) -> list[str]:
+    """In a conversation: which reply the figures are of, and how the top method ends."""
+    if not (last := len(results.follow_ups)):
+        return []
+    sentences = [f"These figures are for the first of {last + 1} replies in each conversation."]
+    top = results.ranking.headlines.filter(role="method").head(1).select(ENTRY)
+    ends = results.rounds.filter(pl.col("topic").is_null(), round=last)
+    for row in ends.join(top, on=ENTRY, how="semi", nulls_equal=True).to_dicts():
+        against = ""
+        if row["over_prompt"] is not None:
+            against = f", a difference from prompting of {say.gap(say.difference(row, 'over_prompt'))} points"
+        name = say.name(row["series"], row["site"])
+        sentences.append(f"In the last, {percent(row['success'])} count for {name}{against}.")
+    return sentences
 
 
 def _flips(results: Results) -> list[str]:

@@ -1,6 +1,7 @@
 """The page's menus, and the columns by which a table's row or a chart's point answers to them.
 
 `topic`    The Topic menu. Where some rows have no topic, those stand for all the topics.
+           A table whose topics belong together has its rows once more `for_topic` instead.
 `site`     The Layer menu. A table of pairs has rows for each `view` instead.
 `best`     Whether the row is shown until a layer is chosen.
 `schedule` The Schedule menu, which never hides a baseline.
@@ -42,7 +43,9 @@ def shown_first(table: pl.DataFrame) -> pl.Expr:
         test &= pl.col("best")
     if "view" in table:
         test &= pl.col("view").is_null()
-    if "topic" in table and table["topic"].has_nulls():
+    if "for_topic" in table:
+        test &= pl.col("for_topic").is_null()
+    elif "topic" in table and table["topic"].has_nulls():
         test &= pl.col("topic").is_null()
     return test
 

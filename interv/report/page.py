@@ -73,7 +73,7 @@ def _spec(chart: style.Chart, datasets: dict[str, Any]) -> dict[str, Any]:
 def _tables(tables: dict[str, View]) -> dict[str, Any]:
     return {
         name: {"figures": _packed(t.figures), "cells": _packed(t.cells), "bar": t.bar}
-        | {"alignment": formats.alignment(t.cells), "saved": t.saved()}
+        | {"alignment": formats.alignment(t.cells), "saved": t.saved(), "opens": t.opens}
         for name, t in tables.items()
     }
 

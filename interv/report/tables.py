@@ -35,9 +35,9 @@ def _rate(column: str) -> Cell:
     )
 
 
-def _mean(column: str, ends: str = "") -> Cell:
+def _mean(column: str, ends: str = "", form: str = ".2f") -> Cell:
     def cell(row: Row) -> str:
-        value, low, high = (say.number(row[key]) for key in (column, f"{ends}low", f"{ends}high"))
+        value, low, high = (say.number(row[key], form) for key in (column, f"{ends}low", f"{ends}high"))
         return value if row[f"{ends}low"] is None else f"{value} ({low} to {high})"
 
     return cell
@@ -76,6 +76,26 @@ def _part(row: Row, words: Words) -> str:
 
 def _counted(row: Row) -> str:
     return f"{row['counted']} of {row['texts']}" if row["texts"] else NOTHING
+
+
+def _over_prompt(row: Row) -> str:
+    return NOTHING if row["over_prompt"] is None else say.gap(say.difference(row, "over_prompt"))
+
+
+def _task(row: Row) -> str:
+    return f"{row['task']}: {row['metric']}" + (
+        ", lower is better" if row["higher_is_better"] is False else ""
+    )
+
+
+def _task_score(row: Row) -> str:
+    return _rate("score")(row) if row["share"] else _mean("score", form=".3f")(row)
+
+
+def _task_change(row: Row) -> str:
+    if row["share"] and row["change_low"] is not None:
+        return f"{say.gap(say.difference(row, 'change'))} points"
+    return _mean("change", "change_", "+.3f")(row)
 
 
 def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
@@ -149,6 +169,13 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
         "together": {"Intervention": lambda row: f"{row['series']}: {_part(row, words)}"}
         | scored
         | {"Raw\nsuccess": _share("raw_success"), **clean, units: _text("texts")},
+        "rounds": method
+        | scored
+        | {"Reply": lambda row: str(row["round"] + 1), **subject, **counts, **raw}
+        | {"Coherence": _number("coherence", ".1f"), "Points over prompting\n(95% interval)": _over_prompt},
+        "harness": method
+        | {"Task": _task, **subject, "Score\n(95% interval)": _task_score}
+        | {"Change from clean\n(95% interval)": _task_change, "Items": _text("items")},
         "reconstruction": method
         | {"Error": _number("error", ".3f"), "Coherence": _number("coherence", ".1f")}
         | {

@@ -15,7 +15,8 @@ from interv.report.tables import saved_names, shown
 from interv.report.words import WORDS
 
 _POINT = [*ENTRY, "method", "role", "schedule", "topic", "dose", "doses"]
-_FOR_THE_PAGE = ("best", "view", "few", "place", "only", "kind")
+_FOR_THE_PAGE = ("best", "view", "few", "place", "only", "kind", "for_topic")
+_WITHOUT_TEXTS = ("differences", "across", "together", "steerability", "harness", "fits", "settings")
 
 
 @dataclass
@@ -26,6 +27,11 @@ class View:
     figures: pl.DataFrame
     cells: pl.DataFrame
     bar: str | None = None  # the figure that is drawn with its interval
+
+    @property
+    def opens(self) -> bool:
+        """Whether each row is about one entry's texts, which choosing it opens."""
+        return self.kind not in _WITHOUT_TEXTS
 
     def unfiltered(self) -> pl.DataFrame:
         """The cells that the page opens with."""
@@ -101,11 +107,22 @@ def _steerability(results: Results) -> pl.DataFrame:
 def _together(results: Results, words: say.Words) -> View:
     """An intervention's rows belong together, so the choice of any of its topics shows them all."""
     table, edit = results.tables["together"], ["series", "site", "dose"]
-    topics = table.select(*edit, chosen="topic").unique(maintain_order=True)
+    topics = table.select(*edit, for_topic="topic").unique(maintain_order=True)
     table = table.join(topics, on=edit, nulls_equal=True, maintain_order="left_right")
     bar = "success" if table["success"].count() else None
-    figures = table.rename({"topic": "part", "chosen": "topic"})
-    return View("together", figures, shown("together", table, words), bar)
+    return View("together", table, shown("together", table, words), bar)
+
+
+def _harness(results: Results, words: say.Words) -> View:
+    """The clean model's score has no topic, so it stands beside each topic's."""
+    schedules = results.summary.select("condition", "schedule")
+    table = results.tables["harness"].join(schedules, on="condition", maintain_order="left")
+    own = (
+        table.filter(pl.col("topic").fill_null(topic) == topic).with_columns(for_topic=pl.lit(topic))
+        for topic in results.info.topics
+    )
+    table = pl.concat([table, *own], how="diagonal")
+    return View("harness", table, shown("harness", table, words))
 
 
 def _fits(results: Results, words: say.Words) -> View:
@@ -153,6 +170,13 @@ def views(results: Results) -> dict[str, View]:
         if name in tables:
             table = results.marking_best(tables[name]).with_columns(pl.col("best") | pl.col("site").is_null())
             found[name] = view(name, table, words, measure if table[measure].count() else None)
+    if "rounds" in tables:
+        table = results.marking_best(tables["rounds"]).with_columns(pl.col("goal").fill_null("promote"))
+        for (goal,), own in table.group_by("goal", maintain_order=True):
+            own = own.with_row_index().sort(pl.col("index").min().over(ENTRY), "index").drop("index")
+            found[f"rounds_{goal}"] = view("rounds", own, words, "success")
+    if "harness" in tables:
+        found["harness"] = _harness(results, words)
     if "gates" in tables:
         found["gates"] = view("gates", results.marking_best(tables["gates"]), words, "success")
     if "together" in tables:

@@ -97,6 +97,11 @@ def gap(row: Row) -> str:
     return f"{value} ({low} to {high})"
 
 
+def difference(row: Row, column: str) -> Row:
+    """A column and its interval, under the names that `gap` reads."""
+    return {"difference": row[column], "low": row[f"{column}_low"], "high": row[f"{column}_high"]}
+
+
 def name(series: str, site: str | None) -> str:
     if site is None:
         return series

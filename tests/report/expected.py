@@ -31,6 +31,7 @@ CHARTS = {
     "spans": ("leaderboard", None, "coherent_success"),
     "detection": ("detection", "auc", "coherent_success"),
     "rounds": ("rounds", "round", "coherent_success"),
+    "rounds_coherence": ("rounds", "round", "coherence"),
 }
 # The figures under each heading, in whichever table it stands.
 HEADINGS = {
@@ -62,6 +63,10 @@ HEADINGS = {
     "Change from clean": ["coherence_change"],
     "Perplexity": ["perplexity"],
     "Floor": ["floor"],
+    "Reply": ["reply"],
+    "Points over prompting (95% interval)": ["over_prompt", "over_prompt_low", "over_prompt_high"],
+    "Score (95% interval)": ["score", "low", "high"],
+    "Change from clean (95% interval)": ["change", "change_low", "change_high"],
 }
 SAME_AS = {
     "Coherent suppression": "Coherent success",
@@ -118,6 +123,10 @@ def tables(run):
     if "leaderboard" in found:
         found["leaderboard"] = _ranked(run)
         found["topics"] = found["leaderboard"].drop_nulls("topic").filter(goal="promote")
+    if "rounds" in found:
+        found["rounds"] = found["rounds"].with_columns(
+            pl.col("goal").fill_null("promote"), reply=pl.col("round") + 1
+        )
     if "steerability" in found:
         topics = run.results.rows.partition_by("topic")
         each = [steerability(rows).with_columns(topic=pl.lit(rows["topic"][0])) for rows in topics]
@@ -181,9 +190,15 @@ def table(name, every, menus):
     """The rows that a table must have. One that would hold the clean model alone is left empty."""
     source, _, place = name.partition("_")
     if name == "together":
-        return selected(every[name].rename({"topic": "part"}), **menus)
+        return selected(every[name].rename({"topic": "part"}), **menus).rename({"part": "topic"})
     found = every["leaderboard" if name == "chosen" else source]
     is_clean = pl.col("series") == "clean"
+    if name == "harness":  # the clean model's score stands beside every topic's
+        found = found.filter(is_clean | (pl.col("topic") == menus.get("topic", pl.col("topic"))))
+        found = selected(found.rename({"topic": "edited"}), **menus).rename({"edited": "topic"})
+        return found.filter((~is_clean).any())
+    if source == "rounds":
+        found = found.filter(goal=place)
     if source == "leaderboard":
         goal, schedule = (
             found.filter(~is_clean).select("goal", "schedule").unique(maintain_order=True).row(int(place))
@@ -197,14 +212,18 @@ def table(name, every, menus):
 
 
 def texts(run, row):
-    """The labelled rows behind a point or a table's row, each with its verdict and its clean text."""
-    return _texts(run, *(row.get(key) for key in (*ENTRY, "dose", "topic", "answer", "gate_open")))
+    """The labelled rows behind a point or a table's row."""
+    return _texts(run, *(row.get(key) for key in (*ENTRY, "dose", "topic", "answer", "gate_open", "round")))
 
 
 @cache
-def _texts(run, goal, series, site, dose, topic, answer, gate_open):
+def _texts(run, goal, series, site, dose, topic, answer, gate_open, number):
     results = run.results
-    if series == "clean":
+    if number is not None:
+        rows = run.tables["conversations"].filter(pl.col("goal").fill_null("promote") == goal, round=number)
+        rows = rows.drop_nulls("counts").rename({"counts": "coherent_success"})
+        rows = rows.with_columns(achieved=pl.col("success") == (goal == "promote"))
+    elif series == "clean":
         rows = _clean(run).filter(goal=goal or "promote")
     elif goal is None:
         rows = results.rows.filter(kind="no edit", inviting=False)
@@ -212,9 +231,42 @@ def _texts(run, goal, series, site, dose, topic, answer, gate_open):
         rows = results.rows.filter(goal=goal, dose=dose).drop_nulls("achieved")
     else:
         rows = results.ranking.chosen.filter(goal=goal)
-    rows = rows.with_columns(answer=pl.col("target").str.strip_chars(), why=WHY)
-    parts = {"site": site, "topic": topic, "answer": answer, "gate_open": gate_open}
-    rows = rows.filter(series=series, **{key: value for key, value in parts.items() if value is not None})
-    same = ["topic", "prompt_id", "sample"]
-    clean = results.rows.filter(kind="clean").select(*same, clean_text="text", clean_score="score")
-    return rows.join(clean, on=same, how="left").to_dicts()
+    if answer:
+        rows = rows.filter(pl.col("target").str.strip_chars() == answer)
+    parts = {"site": site, "topic": topic, "gate_open": gate_open}
+    return rows.filter(
+        series=series, **{key: value for key, value in parts.items() if value is not None}
+    ).to_dicts()
+
+
+@cache
+def _replies(run):
+    """Each conversation's labelled replies, in order. A run of one reply has conversations of one."""
+    found = {}
+    for rows in run.results.by_round[0] or [run.results.rows]:
+        for reply in rows.with_columns(why=WHY).to_dicts():
+            whose = "clean" if reply["series"] == "clean" else reply["condition"]
+            found.setdefault((whose, reply["topic"], reply["prompt_id"]), []).append(reply)
+    return found
+
+
+def _words(reply):
+    if reply["target"]:
+        return f"The matching answer, {reply['target'].strip()}, has probability {reply['score']:.3f}."
+    return reply["text"].strip()
+
+
+def written(run, text, whole):
+    """What the panel shows of a text, or of its `whole` conversation: the edited replies beside the clean."""
+    is_clean, talk = text["series"] == "clean", (text["topic"], text["prompt_id"])
+    clean = _replies(run)["clean", *talk][: None if whole else 1]
+    own = clean if is_clean else _replies(run)[text["condition"], *talk][: len(clean)]
+    shown = own if is_clean else [reply for pair in zip(clean, own, strict=True) for reply in pair]
+    judged = [reply for reply in own if reply["coherent_success"] is not None]
+    if is_clean and text["goal"] == "suppress":
+        judged = []
+    return {
+        "prompts": [reply["follow_up"] or reply["prompt"] for reply in own],
+        "texts": [_words(reply) for reply in shown],
+        "verdicts": ["✓ counts" if reply["coherent_success"] else f"✗ {reply['why']}" for reply in judged],
+    }

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from interv.store import harness
 from interv.store.info import FitInfo, SampledReply, Skip
 from interv.store.schema import CONDITION, MEASURED
 from tests.analysis.simulate import Ladder, smooth, stored
@@ -136,6 +137,44 @@ def instruction(folder="run"):
     ]
     run = stored(ladders, folder, topics=("brief", "curt"), prompts=6)
     return _measured(run, "behaviour", description="It is short.", instruction="Be brief.", replies=replies)
+
+
+def conversations(folder="run"):
+    """Three replies, in which a prompt fades and an edit lasts. At one layer the edit also suppresses."""
+    rounds = []
+    for number, follow_up in enumerate([None, "Go on.", "Now <b>stop</b> that."]):
+        ladders = [
+            Ladder("prompting", [0.8 / (1 + number)], [0]),
+            *(Ladder("steering", [0.3, 0.7], [0, number / 3], settings={"layer": at}) for at in (3, 6)),
+            Ladder("steering", [0.3], [0.2], strengths=(-0.5,), settings={"layer": 6}),
+        ]
+        run = stored(ladders, folder, prompts=6, seed=number)
+        rounds.append(
+            run.generations.with_columns(round=pl.lit(number, int), follow_up=pl.lit(follow_up, str))
+        )
+    run.info.settings["follow_up"] = [rows["follow_up"][0] for rows in rounds[1:]]
+    run.info.planned_rows *= len(rounds)
+    return replace(run, generations=pl.concat(rounds))
+
+
+def with_harness(run):
+    """Writes lm-eval's scores into the run's folder: an accuracy, and a perplexity that has no interval."""
+    conditions = run.generations.select(CONDITION.names()).unique(maintain_order=True)
+    right = np.random.default_rng(0).random((conditions.height, 40)) < 0.6
+    about = {"benchmark": pl.lit("quiz"), "digest": pl.lit("1"), "task": pl.lit("quiz_<b>"), "items": 40}
+    accuracy = conditions.with_columns(
+        **about,
+        metric=pl.lit("acc"),
+        higher_is_better=True,
+        score=right.mean(axis=1),
+        values=right.astype(float),
+    )
+    perplexity = conditions.with_columns(
+        **about, metric=pl.lit("perplexity"), higher_is_better=False, score=30 - 10 * right.mean(axis=1)
+    )
+    scores = [harness.SCORES.to_frame(), accuracy.cast({"values": pl.List(pl.Float64)}), perplexity]
+    harness.write(run.folders[0], pl.concat(scores, how="diagonal_relaxed"))
+    return run
 
 
 def rivals():

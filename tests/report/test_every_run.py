@@ -12,16 +12,17 @@ from tests.report import expected, runs
 from tests.report.reading import choose, click, everything_on_show
 
 KINDS = {
-    "spans with suppression": lambda: [runs.both_goals()],
-    "schedules": lambda: [runs.schedules()],
-    "A/B items": lambda: [runs.choices(prompts=12)],
-    "an instruction": lambda: [runs.instruction()],
-    "components and a gate": lambda: [runs.gated()],
-    "a sum": lambda: [runs.composed(prompts=6)],
-    "two runs": runs.rivals,
+    "spans with suppression": lambda folder: [runs.both_goals(folder)],
+    "schedules": lambda folder: [runs.schedules(folder)],
+    "A/B items": lambda folder: [runs.choices(folder, prompts=12)],
+    "an instruction, with benchmarks": lambda folder: [runs.with_harness(runs.instruction(folder))],
+    "rounds": lambda folder: [runs.conversations(folder)],
+    "components and a gate": lambda folder: [runs.gated(folder)],
+    "a sum": lambda folder: [runs.composed(folder, prompts=6)],
+    "two runs": lambda folder: runs.rivals(),
 }
-KEY = ["run", "goal", "series", "other", "site", "topic", "part", "dose", "answer", "gate_open", "round"]
-WORDS = ("Dose", "Doses chosen", "Topic", "Behaviour", "Matching answer", "Per", "Gate", "Run")
+KEY = ["run", "goal", "series", "other", "site", "topic", "dose", "answer", "gate_open", "round", "metric"]
+WORDS = ("Dose", "Doses chosen", "Topic", "Behaviour", "Matching answer", "Per", "Gate", "Run", "Task")
 PAIRS = ("gaps", "pairs", "controls")
 
 
@@ -43,7 +44,6 @@ def paired(found, table):
 def assert_written(cell, values):
     """The cell's numbers are these values, to the decimals that it shows."""
     numbers = re.findall(r"-?[\d.]+", cell.replace("−", "-"))
-    values = [value for value in values if value is not None]
     assert len(numbers) in (0, 1, len(values))
     for number, value in zip(numbers, values, strict=False):
         margin = 1 if "<" in cell or ">" in cell else 0.501 / 10 ** len(number.partition(".")[2])
@@ -56,7 +56,9 @@ def assert_cells(line, row):
         if heading not in WORDS:
             for words, usual in expected.SAME_AS.items():
                 heading = heading.replace(words, usual)
-            assert_written(cell, [row[column] for column in expected.HEADINGS[heading]])
+            in_points = "points" in f"{heading} {cell}".lower()
+            values = [row[column] for column in expected.HEADINGS[heading] if row[column] is not None]
+            assert_written(cell, [100 * value if in_points else value for value in values])
 
 
 def assert_drawn(points, x, y):
@@ -80,24 +82,10 @@ def assert_texts(run, item, topic=None):
     own = expected.texts(run, row)
     achieved, counted = (sum(text[key] for text in own) for key in ("achieved", "coherent_success"))
     assert re.search(rf"of these {len(own)} .*, {achieved} \(.*, and {counted} \(", panel["caption"])
-    wanted = []
-    for text in own:
-        shown = (
-            [text["text"].strip()]
-            if row["series"] == "clean"
-            else [text["clean_text"].strip(), text["text"].strip()]
-        )
-        verdicts = ["✓ counts" if text["coherent_success"] else f"✗ {text['why']}"]
-        if row["series"] == "clean" and text["goal"] == "suppress":
-            verdicts = []
-        if text["target"]:
-            scores = [text["clean_score"], text["score"]][-len(shown) :]
-            shown = [
-                f"The matching answer, {text['answer']}, has probability {score:.3f}." for score in scores
-            ]
-        wanted.append(
-            {"topic": text["topic"], "prompts": [text["prompt"]], "texts": shown, "verdicts": verdicts}
-        )
+    wanted = [
+        {"topic": text["topic"], **expected.written(run, text, whole=row.get("round") is not None)}
+        for text in own
+    ]
     assert sorted(panel["pairs"], key=str) == sorted(wanted, key=str)
 
 
@@ -133,7 +121,7 @@ def assert_page(page, run, menus):
         else:
             for line, row in paired(lines, expected.table(name, every, menus)):
                 assert_cells(line, row)
-                if name not in ("steerability", "together"):
+                if name not in ("steerability", "together", "harness"):
                     assert_texts(run, line, menus.get("topic"))
 
     # The button in the menus' bar opens the first method on show.
@@ -191,7 +179,7 @@ def choices_of_menus(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_under_each_menu_every_figure_is_the_runs_and_every_point_opens_its_own_texts(opened, tmp_path, kind):
-    made = [Run(stored) for stored in KINDS[kind]()]
+    made = [Run(stored) for stored in KINDS[kind](tmp_path)]
     with opened(write_report(made, out=tmp_path / "page.html")) as page:
         for place, run in enumerate(made):
             if len(made) > 1:

@@ -2,7 +2,7 @@
 
 from interv.analysis import Results
 from interv.report import style
-from interv.report.charts import behaviours, curves, layers, rows
+from interv.report.charts import behaviours, curves, layers, rounds, rows
 from interv.report.charts.canvas import Canvas
 
 
@@ -11,6 +11,7 @@ def charts(results: Results, palette: dict[str, str] | None = None) -> dict[str,
     canvas = Canvas(results, palette or style.colours(results.summary["method"]))
     drawn_from = [
         ("leaderboard", rows.leaderboard),
+        ("rounds", rounds.rounds),
         ("curves", rows.topics),
         ("curves", curves.promotion),
         ("choices", behaviours.choices),

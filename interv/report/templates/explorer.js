@@ -55,7 +55,7 @@ class Explorer {
     const doses = distinct(entry.map((set) => set.dose)).map((dose) => [dose, dose ? (doseName(atDose(dose)) ?? dose) : "the leaderboard's"]);
     offer(this.menus.texts, distinct(open.allowed.map(entryName)).map((name) => [name, name]), entryName(first));
     offer(this.menus.dose, doses, open.dose);
-    offer(this.menus.only, atDose(open.dose).map(({ only }) => [only, only ?? "all"]), open.only);
+    offer(this.menus.only, atDose(open.dose).map(({ only }) => [only, only ?? (this.run.followUps.length ? "first replies" : "all")]), open.only);
     this.offerNearby();
 
     const all = pairsOf(this.run, open.sets);

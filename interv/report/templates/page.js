@@ -64,7 +64,7 @@ class RunPart extends Part {
 
   // The first method on show.
   leader() {
-    const rows = this.tables.flatMap((table) => table.shown).filter(hasTexts);
+    const rows = this.tables.filter((table) => table.opens).flatMap((table) => table.shown);
     return rows.find((row) => row.role === "method") ?? rows[0];
   }
 

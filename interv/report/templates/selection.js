@@ -9,7 +9,7 @@ function matches(row, { topic, layer, schedule }, pooled) {
   const ofTopic = !("topic" in row) || row.topic === topic || (topic === null && !pooled);
   const atLayer = layer === null ? row.best !== false : (row.site ?? layer) === layer;
   const onSchedule = schedule === null || (row.schedule ?? schedule) === schedule || row.role === "baseline";
-  return ofTopic && ("view" in row ? row.view === layer : atLayer) && onSchedule;
+  return ("for_topic" in row ? row.for_topic === topic : ofTopic) && ("view" in row ? row.view === layer : atLayer) && onSchedule;
 }
 
 function matching(rows, selection, everyLayer = false) {
@@ -26,11 +26,8 @@ function purpose(row) {
 const seriesName = (row) => joined(row.series, purpose(row));
 const entryName = (row) => joined(row.series, row.site, purpose(row));
 
-// Whether a row or a point is about one entry's texts, and not about a pair, a slope or a sum's parts.
-function hasTexts(row) {
-  const isEntry = row?.goal || row?.series === "clean" || row?.kind === "no edit";
-  return Boolean(isEntry && row.series && !row.other && !row.other_run && !("part" in row));
-}
+// Whether a row or a point is about one entry, and not about a pair or a cell that wasn't run.
+const hasTexts = (row) => Boolean(row?.series && !row.other && (row.goal || row.series === "clean" || row.kind === "no edit"));
 
 // With no dose, these are the texts that the leaderboard counted.
 function textsOf(row) {

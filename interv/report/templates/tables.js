@@ -9,9 +9,9 @@ function bar(row, measure) {
   return make("td", "plot", row[measure] !== null && element);
 }
 
-function nameCell(row, text, meaning) {
+function nameCell(row, text, opens, meaning) {
   const parts = text.split(/ \[([^\]]+)\]/).map((part, at) => (at % 2 ? make("span", "tag", part) : part));
-  const name = hasTexts(row) ? button("link", null, parts.shift()) : parts.shift();
+  const name = opens ? button("link", null, parts.shift()) : parts.shift();
   return make("th", "", row.series && row.method && dot(row.method), name, ...parts, meaning && make("span", "meaning", meaning));
 }
 
@@ -25,7 +25,7 @@ function figureCell(text, heading, side, main) {
 class Table {
   constructor(element, part) {
     const stored = part.data.tables[element.dataset.table];
-    Object.assign(this, { element, part, bar: stored.bar, alignment: stored.alignment, rows: unpack(stored.figures) });
+    Object.assign(this, { element, part, bar: stored.bar, opens: stored.opens, alignment: stored.alignment, rows: unpack(stored.figures) });
     this.headings = stored.cells.map(([heading]) => heading);
     const cells = unpack(stored.cells.map(([, ...column], at) => [at, ...column]));
     this.cells = new Map(this.rows.map((row, at) => [row, Object.values(cells[at])]));
@@ -55,8 +55,8 @@ class Table {
       const cells = figures.map((text, at) => figureCell(text, this.headings[at + 1], this.alignment[at + 1], this.bar && !at));
       if (this.bar) cells.splice(1, 0, bar(row, this.bar));
       const explain = this.element.matches(".explained") && row === this.shown.find((other) => other.series === row.series);
-      const line = make("tr", "", nameCell(row, name, explain && data.methods.get(seriesName(row))), ...cells);
-      if (hasTexts(row)) line.onclick = () => choose(row, line.querySelector("button"));
+      const line = make("tr", "", nameCell(row, name, this.opens, explain && data.methods.get(seriesName(row))), ...cells);
+      if (this.opens) line.onclick = () => choose(row, line.querySelector("button"));
       return Object.assign(line, { row });
     });
     this.element.querySelector("tbody").replaceChildren(...lines);

@@ -51,15 +51,21 @@ function textsUnder({ texts, fields, reasons }, condition) {
 }
 
 // The sets' texts, each with its clean one. Topics take turns, each starting at another prompt, for variety.
+// A set that is about one reply of a conversation brings `all` of its replies.
 function pairsOf(run, sets) {
   const pairs = sets.flatMap((set) => {
     const own = textsUnder(run, set);
     const clean = textsUnder(run, run.cleanConditions.find((row) => row.topic === set.topic && row.inviting === set.inviting));
-    return (set.places.match(/\d+/g) ?? []).map((place) => {
+    const sameTalk = (a, b) => a.turn === b.turn && a.sample === b.sample;
+    const paired = (text) => ({
       // The clean texts that suppression starts from have no verdict of their own.
-      const edited = purpose(set) === "for suppression" ? { ...own[place], counts: null, why: null } : own[place];
-      const before = clean.find((text) => text.turn === edited.turn && text.sample === edited.sample);
-      return { source: set.source, prompt: run.prompts[edited.turn], edited, before };
+      edited: purpose(set) === "for suppression" ? { ...text, counts: null, why: null } : text,
+      before: clean.find((other) => sameTalk(other, text) && other.round === text.round),
+    });
+    return (set.places.match(/\d+/g) ?? []).map((place) => {
+      const text = own[place];
+      const all = set.only?.startsWith("reply") ? own.filter((other) => sameTalk(other, text)) : [text];
+      return { source: set.source, ...paired(text), all: all.map(paired) };
     });
   });
   const topics = distinct(sets.map((set) => set.topic));
@@ -77,21 +83,28 @@ function treatment(source, text) {
   return source.template ? "Edited and prompted" : "Edited";
 }
 
-function pairRow(run, pair) {
-  const { source, prompt, edited, before } = pair;
+// What the user said, and the clean and edited answers to it.
+function exchange(run, source, { edited, before }) {
   const { topic, template, placement } = source;
-  const { subject, unit } = run.words;
-  const asked = [make("div", "aside topic", `${subject}: `, make("span", "", topic)), make("div", "prompt", prompt)];
-  if (source.kind === "clean") return make("div", "pair", ...asked, textCell(run, "Clean", { topic }, edited));
-  const heading = joined(treatment(source, edited), source.site, doseName([source]));
-  const change = unit === "item" && (flipped(pair) ? " · flipped" : " · not flipped");
-  return make(
-    "div",
-    "pair",
-    ...asked,
+  const prompt = edited.round ? run.followUps[edited.round - 1] : run.prompts[edited.turn];
+  const asked = make("div", "prompt", prompt);
+  if (source.kind === "clean") return [asked, textCell(run, "Clean", { topic }, edited)];
+  let heading = joined(treatment(source, edited), source.site, doseName([source]));
+  if (run.words.unit === "item") heading += flipped({ edited, before }) ? " · flipped" : " · not flipped";
+  return [
+    asked,
     before ? textCell(run, "Clean", { topic }, { ...before, counts: null }) : make("div", "aside", "No clean text to show"),
-    textCell(run, heading + (change || ""), { topic, template, placement, prompt }, edited),
-  );
+    textCell(run, heading, edited.round ? { topic } : { topic, template, placement, prompt }, edited),
+  ];
+}
+
+function pairRow(run, { source, edited, all }) {
+  const exchanges = all.map((pair) => {
+    const label = all.length > 1 && make("div", "aside reply", `Reply ${pair.edited.round + 1}`);
+    const chosen = all.length > 1 && pair.edited.round === edited.round;
+    return make("div", chosen ? "exchange open" : "exchange", label, ...exchange(run, source, pair));
+  });
+  return make("div", "pair", make("div", "aside topic", `${run.words.subject}: `, make("span", "", source.topic)), ...exchanges);
 }
 
 // For the first screen: the first of the leading method's texts that owes its success to the method.
