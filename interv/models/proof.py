@@ -11,9 +11,11 @@ from interv.models.tokens import encode
 from interv.traces.types import Batch
 
 _TEXTS = ("It was a cold and windy day, so we", "The old man")
-# Relative errors of the logits. Coarser arithmetic than float32 differs this much between batches.
-_EXACT, _COARSE = 1e-3, 0.25
-_SAME_PASS = 0.02  # for `parts`, whose two readings start from the very same activations
+# Limits on the relative error of the logits.
+_EXACT = 1e-3
+_SAME_PASS = 0.02  # in half precision, for two readings of the very same activations
+_LEAST, _TIMES_NOISE = 0.03, 4  # in half precision, beside the noise that the proof has measured
+_COARSE = 0.25  # where another batch may choose other experts, or quantise differently
 _FAULTS = {
     "stream": "its blocks don't pass on one vector for each position",
     "edit": "an edit to a block's output doesn't reach the next block",
@@ -47,11 +49,21 @@ def proof_arguments(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def check_proof(checkpoint: Checkpoint, proof: dict[str, Any]) -> None:
     """Refuse a model whose result from `traces.proof.prove` shows a fault."""
-    exact = proof["dtype"] == "float32" and not checkpoint.is_quantised
     for check, reason in _FAULTS.items():
-        coarse = _SAME_PASS if check == "parts" else _COARSE
-        if not proof["errors"].get(check, 0.0) <= (_EXACT if exact else coarse):  # NaN is a fault too
+        if not proof["errors"].get(check, 0.0) <= _limit(checkpoint, proof, check):  # NaN is a fault too
             raise failed(checkpoint, reason, proof["dtype"])
+
+
+def _limit(checkpoint: Checkpoint, proof: dict[str, Any], check: str) -> float:
+    if checkpoint.is_quantised:
+        return _COARSE
+    if proof["dtype"] == "float32":
+        return _EXACT
+    if check == "parts":
+        return _SAME_PASS
+    if any("expert" in name and value for name, value in checkpoint.text_config.to_dict().items()):
+        return _COARSE
+    return min(_LEAST + _TIMES_NOISE * max(0.0, proof.get("noise", 0.0)), _COARSE)
 
 
 def failed(checkpoint: Checkpoint, reason: str, dtype: str) -> InputError:

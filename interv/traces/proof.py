@@ -25,7 +25,7 @@ def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **optio
     """The model's `dtype`, and `errors`: how far off each check is, up to the first that rules it out.
 
     The measure is one plain pass over each of the batch's texts, whose rows follow one that ends at once.
-    `options` are those of `generate`.
+    In half precision, `noise` is how far rounding alone moves that pass. `options` are those of `generate`.
     """
     seen: dict[str, Tensor] = {}
     with model.trace(**padded([[2, 3, 4]], "right"), use_cache=False, logits_to_keep=1):
@@ -56,6 +56,12 @@ def prove(model: Any, layout: dict[str, Any], layers: int, batch: Batch, **optio
         found["packing"] = torch.stack(packed, 1)[1:]
     for check, logits in found.items():
         errors[check] = _error(logits.cpu(), plain, seen["clean"].dtype)
+    if seen["clean"].dtype != torch.float32:
+        rerounded: list[Tensor] = []
+        for row in rows:
+            with model.trace(**padded([row], "right"), use_cache=False, logits_to_keep=steps):
+                rerounded.append(_rounded_otherwise(model, layout, steps))
+        proof["noise"] = _error(torch.cat(rerounded), plain, seen["clean"].dtype)
     return proof
 
 
@@ -117,6 +123,14 @@ def _both_ways(model: Any, layout: dict[str, Any], layers: int, steps: int) -> T
     x = read_site(model, layout, layers - 1)[:, -steps:].clone()
     ours = capped(call_head(model, layout, layout["gain"] * module_at(model, layout["norm"])(x)), layout)
     return torch.cat([ours.cpu(), model.output.logits[:, -steps:].float().cpu()])
+
+
+def _rounded_otherwise(model: Any, layout: dict[str, Any], steps: int) -> Tensor:
+    """The last positions' logits [1, steps, V], after the first block's output is moved by its last digit."""
+    x = read_site(model, layout, 0)
+    signs = 1 - 2 * (torch.arange(x.shape[2], device=x.device) % 2)
+    write_site(model, layout, 0, x + x * signs * torch.finfo(x.dtype).eps)
+    return model.output.logits[:, -steps:].float().cpu()
 
 
 def _whole(logits: Tensor, _: slice) -> Tensor:

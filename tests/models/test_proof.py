@@ -1,5 +1,6 @@
 """The proof refuses a wrong guess, and passes real models in half precision."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -60,6 +61,19 @@ def test_a_model_that_breaks_an_assumption_is_refused(tiny, part, fault, reason)
         backend = LocalBackend(loaded_checkpoint(model, tokenizer), None, None, None)
         with pytest.raises(InputError, match=reason):
             _ = backend.model
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_doesnt_excuse_steps_that_are_an_eighth_off(tiny, dtype):
+    def scaled(_, args, output):
+        return output * 1.125 if output.shape[1] == 1 else output
+
+    model, tokenizer = literal.load(tiny("llama"))
+    model = copy.deepcopy(model).to(getattr(torch, dtype))
+    assert LocalBackend(loaded_checkpoint(model, tokenizer), None, None, None).model
+    model.model.norm.register_forward_hook(scaled)
+    with pytest.raises(InputError, match="generating with its cache"):
+        _ = LocalBackend(loaded_checkpoint(model, tokenizer), None, None, None).model
 
 
 @pytest.mark.parametrize("family", FAMILIES)
