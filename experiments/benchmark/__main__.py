@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from experiments.benchmark import commands, features, races, sandbox
+from experiments.benchmark import commands, features, inputs, races, sandbox
 from experiments.benchmark.inputs import Setup
 
 PARTS = {"races": races.run, "features": features.run, "commands": commands.run, "sandbox": sandbox.run}
@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--scale", type=float, default=1, help="of each input's size")
+    parser.add_argument("--cpu", action="store_true", help="give CPU seconds, for a machine that is busy")
     parser.add_argument("--ndif", help="a server on this machine, as from `tests/ndif_server/server up`")
     parser.add_argument(
         "--before", type=Path, help="a checkout of another version, to time whole commands in"
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parts = given.pop("parts") or list(PARTS)
     if unknown := set(parts) - PARTS.keys():
         parser.error(f"there is no part called {min(unknown)}")
+    if given.pop("cpu"):
+        inputs.clock = inputs.cpu_seconds
     if given["ndif"]:
         if urlsplit(given["ndif"]).hostname not in ("127.0.0.1", "localhost"):
             parser.error("--ndif must be on this machine: a shared service is no place for a benchmark")

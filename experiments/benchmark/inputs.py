@@ -93,12 +93,20 @@ class Setup:
             yield
 
 
+def cpu_seconds() -> float:
+    """User and system time, of this process and of those that it has waited for."""
+    return sum(os.times()[:4])
+
+
+clock: Callable[[], float] = time.perf_counter  # --cpu makes it `cpu_seconds`
+
+
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    started = time.perf_counter()
+    started = clock()
     result = work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return time.perf_counter() - started, result
+    return clock() - started, result
 
 
 def command(

@@ -6,7 +6,6 @@ between a larger job and a smaller one, beside the same difference for plain tra
 
 import json
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import torch
 
 import interv
 from experiments.benchmark import plain as baselines
-from experiments.benchmark.inputs import Setup, header, line
+from experiments.benchmark.inputs import Setup, cpu_seconds, header, line
 from experiments.benchmark.races import DOSES
 from interv.backends import open_backend
 from interv.judges.llm import LlmRater
@@ -46,9 +45,9 @@ def run(setup: Setup) -> None:
 
 
 def _cpu_seconds(work: Work, size: int) -> float:
-    started = time.process_time()
+    started = cpu_seconds()
     work(size)
-    return time.process_time() - started
+    return cpu_seconds() - started
 
 
 def _cases(setup: Setup) -> list[tuple[str, tuple[int, int], Work, Work]]:
@@ -74,15 +73,15 @@ def _cases(setup: Setup) -> list[tuple[str, tuple[int, int], Work, Work]]:
     return [
         (
             "4 steps of 128 rows, half of them edited",
-            (8, 12),
+            (7, 11),
             lambda steps: sweep(prompts=prompts[:64], max_new_tokens=steps),
             lambda steps: plain.generate(prompts[:64] * 2, steps),
         ),
         (
-            "64 rows of 30 tokens",
-            (32, 64),
-            lambda count: sweep(prompts=prompts[:count], batch_size=64),
-            lambda count: plain.generate(prompts[:count] * 2, size=64),
+            "32 rows of 30 tokens",
+            (16, 32),
+            lambda count: sweep(prompts=prompts[:count], batch_size=32),
+            lambda count: plain.generate(prompts[:count] * 2, size=32),
         ),
         (
             "16 A/B items at 7 doses",
