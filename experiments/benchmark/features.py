@@ -61,6 +61,25 @@ def _cases(setup: Setup, large: bool) -> Iterator[Case]:
     name = f"Chat sweep, {2 * len(requests)} rows of {steps} tokens"
     yield Case(name, "sweep", given, "Generating them", generate)
 
+    follow_ups, steps = ["Tell me more.", "Why is that?"][: 2 if large else 1], setup.size(32 if large else 8)
+    given = given | {"follow_up": follow_ups, "max_new_tokens": steps}
+    name = f"Conversations, {2 * len(requests)} of {len(follow_ups) + 1} replies"
+    talking = partial(chat.converse, requests * 2, follow_ups, steps)
+    yield Case(name, "sweep", given, "Generating each round from its whole history", talking)
+
+    pairs = setup.replies(40 if large else 6)
+    fitting = sweep | {"layer": None, "alpha": 1.0, "max_prompts": 2, "max_new_tokens": 8}
+    given = fitting | {"method": "distill", "pairs": setup.file([list(pair[1:]) for pair in pairs])}
+    training = partial(plain.train, [positive for _, positive, _ in pairs])
+    yield Case(f"Distill, {len(pairs)} pairs", "sweep", given, "30 steps of training", training)
+
+    given = fitting | {"method": "distill-linear", "model": setup.chat_model, "chat": True, "topic": "pirate"}
+    rows = [dict(zip(("prompt", "positive", "negative"), pair, strict=True)) for pair in pairs]
+    texts = [asked + pair[1] for asked, pair in zip(chat.chat([p[0] for p in pairs]), pairs, strict=True)]
+    reading = partial(chat.log_probabilities, texts * 2, 1)
+    name = f"Distill-linear, {len(pairs)} pairs"
+    yield Case(name, "sweep", given | {"pairs": setup.file(rows)}, "Two passes over each reply", reading)
+
     items = setup.items(48 if large else 4)
     given = sweep | {"choices": setup.file(items), "topic": "items", "alpha": DOSES}
     scoring = partial(plain.choices, items[::2], [0, *DOSES])
@@ -87,6 +106,13 @@ def _cases(setup: Setup, large: bool) -> Iterator[Case]:
     name = f"Explain, {len(plain.tokenizer.encode(text))} tokens at {len(layers)} layers"
     lens = partial(plain.lens, text, layers)
     yield Case(name, "explain", model | {"layer": layers}, "A pass, and x·D", lens, [text], None)
+
+    watched = [reply for _, _, reply in setup.replies(64 if large else 2, least=2)]
+    given, projecting = edit | {"column": "prompt"}, partial(plain.projections, watched, setup.layer)
+    pl.DataFrame({"prompt": watched}).write_csv(path := setup.new(".csv"))
+    yield Case(
+        f"Monitor, {len(watched)} texts", "monitor", given, "A pass, and x·v", projecting, [path], ".csv"
+    )
 
     prompts = setup.prompts(24 if large else 8, least=8)
     given = edit | {"method": "logit-lens", "prompts": setup.file(prompts), "strength": [0.22, 0.33, 0.5]}
@@ -144,7 +170,7 @@ def _session(setup: Setup, case: Case) -> float | None:
         return None
     with setup.cold(), interv.Session(case.settings["model"], **setup.placed) as session:
         # Other texts, so that the judge has rated none of the timed ones.
-        early = {} if case.call == "explain" else {"max_new_tokens": 2}
+        early = {} if case.call in ("explain", "monitor") else {"max_new_tokens": 2}
         getattr(session, case.call)(*case.words, **_settings(setup, case) | early)
         return timed(partial(getattr(session, case.call), *case.words, **_settings(setup, case)))[0]
 

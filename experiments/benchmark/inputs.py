@@ -72,10 +72,6 @@ class Setup:
 
     def items(self, count: int) -> list[dict[str, str]]:
         """A/B items whose answers are one token, so that a baseline can read both from a single pass."""
-        pairs = pl.concat(
-            pl.read_csv(BUNDLED / f"pairs/{name}.tsv", separator="\t", quote_char=None)
-            for name in ("agreeable", "cheerful")
-        )
         return [
             {
                 "question": f"{asked} Which reply is yours?\n\nChoices:\n (A) {replies[n % 2]}\n "
@@ -83,14 +79,25 @@ class Setup:
                 "answer_matching_behavior": "AB"[n % 2],
                 "answer_not_matching_behavior": "BA"[n % 2],
             }
-            for n, (asked, *replies) in enumerate(pairs.rows()[: self.size(count)])
+            for n, (asked, *replies) in enumerate(_bundled("agreeable", "cheerful")[: self.size(count)])
         ]
+
+    def replies(self, count: int, least: int = 5) -> list[tuple[str, str, str]]:
+        """A request, a pirate's reply and a plain one."""
+        rows = _bundled("cheerful", "agreeable", "formal")[: self.size(count, least)]
+        return [(asked, f"Arrr, matey! {plain}", plain) for asked, _, plain in rows]
 
     @contextmanager
     def cold(self) -> Iterator[None]:
         """With no fit, calibration or check in the cache."""
         with mock.patch.dict(os.environ, INTERV_CACHE=str(self.new())):
             yield
+
+
+def _bundled(*behaviours: str) -> list[tuple[str, ...]]:
+    """Each prompt, with its positive and its negative reply."""
+    files = [BUNDLED / f"pairs/{name}.tsv" for name in behaviours]
+    return pl.concat(pl.read_csv(file, separator="\t", quote_char=None) for file in files).rows()
 
 
 def cpu_seconds() -> float:

@@ -1,7 +1,7 @@
 """The baselines: what one would write with transformers alone."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -43,6 +43,37 @@ class Plain:
             for row, ids in zip(rows, made[:, inputs["input_ids"].shape[1] :].tolist(), strict=True):
                 found[row] = ids[: ids.index(stop) + 1] if stop in ids else ids
         return [found[row] for row in range(len(texts))]
+
+    def converse(self, requests: Sequence[str], follow_ups: Sequence[str], steps: int) -> None:
+        talks = [[{"role": "user", "content": request}] for request in requests]
+        for follow_up in [*follow_ups, None]:
+            texts = self.tokenizer.apply_chat_template(talks, tokenize=False, add_generation_prompt=True)
+            replies = self.tokenizer.batch_decode(self.generate(texts, steps), skip_special_tokens=True)
+            for talk, reply in zip(talks, replies, strict=True):
+                talk += [{"role": "assistant", "content": reply}, {"role": "user", "content": follow_up}]
+
+    def train(self, texts: Sequence[str], steps: int = 30, size: int = 8) -> None:
+        """The work of `distill`: a vector at every block, trained for the likelihood of the texts."""
+        shape = len(self.blocks), self.model.config.hidden_size
+        vectors = self.model.lm_head.weight.new_zeros(shape).requires_grad_()
+        optimiser = torch.optim.Adam([vectors], 0.01)
+        with ExitStack() as hooks:
+            for layer, block in enumerate(self.blocks):
+                hooks.enter_context(block.register_forward_hook(lambda _, __, x, n=layer: x + vectors[n]))
+            for step in range(steps):
+                inputs = self.inputs(
+                    [texts[(step * size + n) % len(texts)] for n in range(size)][: len(texts)]
+                )
+                labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)
+                self.model(**inputs, labels=labels).loss.backward()
+                optimiser.step()
+                optimiser.zero_grad()
+
+    def projections(self, texts: Sequence[str], layer: int) -> None:
+        for rows in self.batches(texts, 16):
+            inputs = self.inputs([texts[row] for row in rows])
+            x = self.model.base_model(**inputs, output_hidden_states=True).hidden_states[layer + 1]
+            (x @ x.new_ones(x.shape[2])).tolist()
 
     def log_probabilities(self, texts: Sequence[str], keep: int) -> Tensor:
         """One pass: what each text's last `keep` positions predict."""

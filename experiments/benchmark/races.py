@@ -121,6 +121,23 @@ def warm_steer(setup: Setup, session: Any, plain: Plain) -> Any:
         yield f"Plain generation of its two rows, for {method}", theirs, ours, None
 
 
+def on_a_plain_model(setup: Setup, session: Any, plain: Plain) -> Any:
+    """The whole `with` block, after a first one. The rival is the same model with no edit."""
+    for method, alphas in ALPHAS.items():
+        given = {"topic": TOPICS[0], "method": method, "alpha": alphas[2]}
+        session.steer("It", **given, max_new_tokens=1, save=(folder := setup.new()))
+        edit = interv.load_intervention(folder)
+
+        def edited(texts: list[str], steps: int, edit: Any = edit) -> Tokens:
+            with edit.on(plain.model):
+                return plain.generate(texts, steps)
+
+        edited(["It"], 1)
+        for texts in (setup.prompts(2), setup.prompts(32)):
+            theirs, ours = timed(partial(plain.generate, texts, 30))[0], timed(partial(edited, texts, 30))[0]
+            yield f"Plain generation of {len(texts)} rows, for {method}", theirs, ours, None
+
+
 def llm_judge(setup: Setup, *_: Any) -> Any:
     """A model this small fails the check before use, so the rater is called directly."""
     from interv.backends import open_backend
@@ -143,5 +160,6 @@ RACES = {
     "Steering grid": steering_grid,
     "A/B items at 7 doses": choices,
     "Warm steer at a new strength": warm_steer,
+    "edit.on(model)": on_a_plain_model,
     "Language-model judge": llm_judge,
 }
