@@ -1,6 +1,7 @@
 """Running or checking one shell command of the manual."""
 
 import argparse
+import io
 import os
 import re
 import runpy
@@ -47,7 +48,8 @@ def expand(script):
 def run(words):
     """Run an interv command or a page's own script in this process. Any other command is checked."""
     if words[0] == "interv":
-        status = app(words[1:], standalone_mode=False)
+        with mock.patch.object(sys, "stdin", io.StringIO("Hello.\n")):  # for a command that asks
+            status = app(words[1:], standalone_mode=False)
         assert not status, f"It ended with status {status}."
     elif words[0] == "python" and Path(words[1]).name == words[1] and words[1].endswith(".py"):
         with mock.patch.object(sys, "argv", words[1:]):
