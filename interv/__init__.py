@@ -10,7 +10,9 @@ _PUBLIC = {
         "sweep",
         "plan_sweep",
         "steer",
+        "chat",
         "explain",
+        "monitor",
         "tune",
         "export",
         "find_features",
@@ -39,9 +41,11 @@ if TYPE_CHECKING:
     from interv.run import Run, load, write_report
     from interv.session import (
         Session,
+        chat,
         explain,
         export,
         find_features,
+        monitor,
         plan_sweep,
         steer,
         sweep,

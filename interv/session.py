@@ -9,9 +9,11 @@ from interv import pipeline
 from interv._util.process import quiet_libraries
 from interv.engine.session import Engine
 from interv.spec.options import ModelOptions, SweepOptions, documented
+from interv.workbench import chat as chatting
 from interv.workbench import explain as explaining
 from interv.workbench import export as exporting
 from interv.workbench import features
+from interv.workbench import monitor as monitoring
 from interv.workbench import steer as steering
 from interv.workbench import tune as tuning
 
@@ -38,6 +40,8 @@ class Session(Engine):
     plan_sweep = quiet_libraries()(pipeline.plan_sweep)
     steer = quiet_libraries()(steering.steer)
     explain = quiet_libraries()(explaining.explain)
+    chat = quiet_libraries()(chatting.chat)
+    monitor = quiet_libraries()(monitoring.monitor)
     tune = quiet_libraries()(tuning.tune)
     export = quiet_libraries()(exporting.export)
     find_features = quiet_libraries()(features.find_features)
@@ -69,6 +73,8 @@ sweep = _once(pipeline.sweep)
 plan_sweep = _once(pipeline.plan_sweep)
 steer = _once(steering.steer)
 explain = _once(explaining.explain)
+chat = _once(chatting.chat)
+monitor = _once(monitoring.monitor)
 tune = _once(tuning.tune)
 export = _once(exporting.export)
 find_features = _once(features.find_features)

@@ -3,15 +3,29 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+import interv
 from interv.errors import InputError
 from interv.spec.options import Setting, help_for, settings_of
 
 Command = Callable[..., None]
 Force = Annotated[bool, Option("--force", help="Replace a file that interv didn't write for the same thing.")]
+Saved = Annotated[
+    list[Path] | None,
+    Option("--intervention", "-i", metavar="FOLDER", help="A saved one. Several are added together."),
+]
+
+
+def summed(folders: list[Path] | None, settings: dict[str, Any]) -> Any:
+    """What `Saved` names. Several are read here, which uses up the settings' `method`."""
+    if not folders or len(folders) == 1:
+        return folders[0] if folders else None
+    method = settings.pop("method", None)
+    return sum(interv.load_intervention(folder, method=method) for folder in folders)
 
 
 def takes(options: Any, without: Collection[str] = (), **reworded: str) -> Callable[[Command], Command]:

@@ -1,13 +1,17 @@
 """Standard output that survives any encoding, and carries no escape code from a user's text."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TextIO
 
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
 from interv._util.terminal import Console, harmless, printable
 
-__all__ = ["console", "guarded", "harmless"]
+__all__ = ["console", "guarded", "harmless", "side_by_side"]
 
 
 class _Guarded:
@@ -36,3 +40,13 @@ def console() -> Console:
     """For tables and styled text on standard output."""
     stream = sys.stdout.stream if isinstance(sys.stdout, _Guarded) else sys.stdout
     return Console(file=stream, markup=False, highlight=False, emoji=False)
+
+
+def side_by_side(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    """Texts in columns of equal width."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=True, leading=1)
+    for header in headers:
+        table.add_column(Text(harmless(header)), ratio=1, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(harmless(cell)) if isinstance(cell, str) else cell for cell in row))
+    return table

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from interv.interventions.schedules import ALWAYS, Schedule
 from interv.topics import Topic
@@ -14,6 +14,14 @@ if TYPE_CHECKING:
     from interv.artifacts.base import Artifact
     from interv.methods.base import Fit, Method, Params
     from interv.store.info import Goal, Placement
+
+
+class Ends(NamedTuple):
+    """The mean projections of a fit's examples on its direction, which set the scale of `monitor`."""
+
+    negative: float
+    positive: float
+    spread: float  # their standard deviation within each side
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class Edit:
     scale: float = 1.0  # x + scale·(x̂′ − x)
     shared: tuple[Params, ...] = ()  # for each layer, what the method's `load` gave
     fits: tuple[Fit, ...] = ()  # and what its `fit` gave
+    ends: tuple[Ends, ...] = ()  # and its examples' projections, once it stands alone
 
     def __repr__(self) -> str:
         shown = ("method", "topic", "layer", "last_layer", "alpha", "strength")

@@ -55,7 +55,8 @@ def write(folder: Path, origin: Origin, edits: Sequence[Edit], force: bool) -> P
     fields = _origin(origin) | {"model": origin.model.without_paths(), "edits": records}
     data = Record.model_validate(fields).model_dump(mode="json")
     where = {"model": {"revision": origin.model.revision}}  # the model's folder may have moved
-    check_replaceable(folder, data | where, force, tensors)
+    edited = {"edits": [record.model_dump(mode="json", exclude={"ends"}) for record in records]}
+    check_replaceable(folder, data | where | edited, force, tensors)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(folder / SETTINGS) as settings, replacing(folder / TENSORS) as weights:

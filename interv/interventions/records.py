@@ -11,7 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from interv.artifacts.base import Artifact
 from interv.errors import InputError
-from interv.interventions.edit import Edit, Gate
+from interv.interventions.edit import Edit, Ends, Gate
 from interv.interventions.origin import Line, without_path
 from interv.interventions.schedules import BUILT_IN, Schedule, find_schedule
 from interv.methods import REGISTRY, find_method, is_built_in
@@ -70,12 +70,15 @@ class EditRecord(BaseModel, frozen=True, extra="forbid"):
     keep_error: bool
     artifact: Line | None
     feature: int | None
+    ends: tuple[Ends, ...] = ()
     constants: list[Params]  # each layer's shared parameters that aren't tensors
 
     @model_validator(mode="after")
     def _fitted_at_its_layers(self) -> Self:
         if len(self.constants) != (0 if self.method == "prompting" else max(len(self.layers), 1)):
             raise ValueError("its layers aren't those that it was fitted at.")
+        if len(self.ends) not in (0, len(self.layers)):
+            raise ValueError("it has ends for other layers than its own.")
         return self
 
 
@@ -131,7 +134,7 @@ def to_edit(
 
 _AS_THEY_ARE = (
     *("layers", "component", "from_layer", "goal", "alpha", "strength"),
-    *("scale", "template", "placement", "shown", "positions", "keep_error"),
+    *("scale", "template", "placement", "shown", "positions", "keep_error", "ends"),
 )
 
 

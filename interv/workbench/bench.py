@@ -18,6 +18,7 @@ from interv.engine.score import Scorers, with_verdicts
 from interv.engine.session import Engine, readings_for
 from interv.errors import InputError
 from interv.interventions.condition import Condition
+from interv.interventions.edit import Edit
 from interv.interventions.intervention import Intervention
 from interv.interventions.origin import ModelRecord, shape
 from interv.methods import ARTIFACTS
@@ -116,10 +117,22 @@ class Bench:
             **shape(checkpoint),
         )
         edits = [
-            replace(e, shared=tuple(concrete(each, backend) for each in e.shared)) for e in condition.edits
+            replace(self._with_ends(edit), shared=tuple(concrete(each, backend) for each in edit.shared))
+            for edit in condition.edits
         ]
         origin = plan.encoder.settings | {"model": model, "max_new_tokens": plan.spec.max_new_tokens}
         return condition.intervention.with_edits(edits).model_copy(update=origin | results)
+
+    def _with_ends(self, edit: Edit) -> Edit:
+        """A saved file has no examples, so it keeps their projections. Bundled ones can be read later."""
+        from interv.workbench.projections import has_direction, with_ends
+
+        plan, topic = self.plan, edit.topic
+        own = plan.spec.examples is not None or topic.pairs is not None or topic.name in plan.inputs.kept
+        fitted_here = bool(plan.placed) and has_direction(edit, plan.checkpoint.width)
+        if fitted_here and (own or "pairs" in edit.needs) and topic.name in plan.pairs:
+            return with_ends(edit, readings_for(plan, self.backend))
+        return edit
 
 
 def new_bench(plan: Plan, backend: Backend) -> Bench:

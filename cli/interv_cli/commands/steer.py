@@ -6,17 +6,14 @@ from typer import Argument, Option
 import interv
 from interv.spec.options import SteerOptions
 from interv_cli import stdout
-from interv_cli.options import Force, takes
+from interv_cli.options import Force, Saved, summed, takes
 from interv_cli.stdout import harmless
 
 
 @takes(SteerOptions, method="As in sweep. Default: logit-lens.", strength="Default: the saved one, or 0.25.")
 def steer(
     prompt: Annotated[list[str], Argument(metavar="PROMPT", help="The text to continue, in quotes.")],
-    intervention: Annotated[
-        list[Path] | None,
-        Option("--intervention", "-i", metavar="FOLDER", help="A saved one. Several are added together."),
-    ] = None,
+    intervention: Saved = None,
     save: Annotated[Path | None, Option(metavar="FOLDER", help="Also save it as an intervention.")] = None,
     force: Force = False,
     **settings: Any,
@@ -25,10 +22,7 @@ def steer(
 
     Repeat a flag to compare several settings.
     """
-    saved: Any = intervention[0] if intervention else None
-    if intervention and len(intervention) > 1:
-        method = settings.pop("method", None)
-        saved = sum(interv.load_intervention(folder, method=method) for folder in intervention)
+    saved = summed(intervention, settings)
     rows = interv.steer([text.strip() for text in prompt], saved, save=save, force=force, **settings)
     for group in rows.partition_by("prompt_id"):
         topics = group["topic"].unique(maintain_order=True).to_list()
@@ -37,8 +31,6 @@ def steer(
 
 
 def _print(topics: list[str], clean: list[dict[str, Any]], *steered: list[dict[str, Any]]) -> None:
-    from rich import box
-    from rich.table import Table
     from rich.text import Text
 
     from interv.report.score import label
@@ -46,15 +38,14 @@ def _print(topics: list[str], clean: list[dict[str, Any]], *steered: list[dict[s
     def text(row: dict[str, Any]) -> Text:
         return Text.assemble((harmless(row["prompt"]), "dim"), " ▸", harmless(row["text"]))
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=True, leading=1)
-    for header in ("clean", f"steered: {', '.join(topics)}"):
-        table.add_column(Text(harmless(header)), ratio=1, overflow="fold")
+    cells = []
     for rows in steered:
         scored = [row for row in rows if row["success"] is not None]
         verdicts = [f"{row['topic']} {'present' if row['success'] else 'absent'}" for row in scored]
         if rows[0]["gate_open"] is False:
             verdicts.insert(0, "gate closed")
         note = (harmless(f"\n({'; '.join([label(rows[0]), *verdicts])})"), "italic")
-        table.add_row(text(clean[0]) if rows is steered[0] else "", Text.assemble(text(rows[0]), note))
+        cells.append((text(clean[0]) if rows is steered[0] else Text(), Text.assemble(text(rows[0]), note)))
+    table = stdout.side_by_side(("clean", f"steered: {', '.join(topics)}"), cells)
     console = stdout.console()
     console.print(table, "", width=min(console.width, 120))
