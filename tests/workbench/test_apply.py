@@ -1,3 +1,5 @@
+import runpy
+
 import nnsight
 import pytest
 import torch
@@ -6,7 +8,7 @@ from interv import steer
 from interv.errors import InputError
 from interv.interventions.intervention import load_intervention
 from tests import literal
-from tests.support import PROMPTS
+from tests.support import PROMPTS, ROOT, save_tiny_model
 
 STEPS = 8
 GREEDY = {"max_new_tokens": STEPS, "min_new_tokens": STEPS, "do_sample": False}
@@ -93,3 +95,15 @@ def test_a_single_pass_edits_a_span_from_any_position_of_each_padded_prompt(tiny
         with add(0), add(1):
             expected = literal.activations(tiny(), literal.prompt_ids(tiny(), prompt), 1)
         torch.testing.assert_close(row[-len(expected) :], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_manuals_example_works_when_the_reply_ends_early(tmp_path):
+    folder = save_tiny_model("gpt2", tmp_path / "model", eos_token_id=list(range(1, 200)))
+    rows = steer(PROMPTS[1], model=folder, topic="snow", method="random", alpha=9, save=tmp_path / "edit")
+    page = (ROOT / "docs/own-code.md").read_text(encoding="utf-8")
+    example = tmp_path / "example.py"  # nnsight reads a trace's source
+    example.write_text(page[page.index("apply = edit.bind") :].partition("```")[0])
+    given = {"nnsight": nnsight, "model": user_model(folder), "edit": load_intervention(tmp_path / "edit")}
+    ids = runpy.run_path(str(example), given)["ids"][0].tolist()
+    expected = rows["token_ids"][1].to_list()
+    assert len(expected) < 30 and ids == literal.prompt_ids(folder, PROMPTS[1]) + expected
