@@ -12,6 +12,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -73,7 +74,8 @@ def _open(name: str, limit: int | None) -> Benchmark:
     if is_file and not path.is_file():
         raise InputError(f"{path} doesn't exist. Give --harness an lm-eval task's name, or its YAML file.")
     try:
-        with _as_lm_eval_runs():
+        # Even for a local file, `datasets` would tell its makers' server of the load.
+        with _as_lm_eval_runs(), patch("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False):
             text = path.read_text(encoding="utf-8") if is_file else ""
             loaded = _load(name, path, text)
             _seed_examples(loaded)
