@@ -111,7 +111,22 @@ def _sample(plan: Plan, stored: Stored) -> dict[tuple[Condition, Prompt, int], d
             row = rows.row(indices[(turn * ROWS + number) % len(indices)], named=True)
             if row["prompt_id"] in known:
                 chosen[condition, known[row["prompt_id"]], row["sample"]] = row
-    return chosen
+    return _one_text_each(chosen)
+
+
+def _one_text_each(
+    rows: dict[tuple[Condition, Prompt, int], dict],
+) -> dict[tuple[Condition, Prompt, int], dict]:
+    """Conditions with the same edits share a pass, which can follow only one stored text.
+
+    Theirs differ where a later sweep added a topic, and a near tie went the other way in its batch.
+    """
+    followed: dict[tuple, list[int]] = {}
+    kept = {}
+    for (condition, prompt, sample), row in rows.items():
+        if followed.setdefault((condition.edits, prompt, sample), row["token_ids"]) == row["token_ids"]:
+            kept[condition, prompt, sample] = row
+    return kept
 
 
 def _same(old: dict, new: dict, limits: Rounding) -> bool:

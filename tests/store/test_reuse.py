@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import interv
 from interv import Fit, InputError, Method
+from interv.engine.replay import Rounding
 from interv.methods import steering
 from interv.store.writer import Store
 from tests import literal
@@ -217,6 +218,21 @@ def test_rounding_and_sampling_are_not_taken_for_a_change(tiny, tmp_path, monkey
     given = {"method": [Method("mine", linear), "logit-lens"], "max_new_tokens": 30, **settings}
     small_sweep(tiny("llama"), tmp_path, **given)
     monkeypatch.setattr(Store, "add_batch", lambda *_: pytest.fail("a row was generated again"))
+    assert not (small_sweep(tiny("llama"), tmp_path, batch_size=3, **given).folder / "replaced").exists()
+
+
+def test_topics_whose_clean_texts_took_different_near_ties_are_not_taken_for_a_change(
+    tiny, tmp_path, monkeypatch
+):
+    given = {"method": "random", "topic": ["coffee", "snow"]}
+    run = small_sweep(tiny("llama"), tmp_path, **given)
+    # With this much rounding, any text is a near tie. Snow's clean texts become those of an edit.
+    monkeypatch.setattr("interv.engine.replay.rounding", lambda _: Rounding(1e-3, 1e9, 1e3))
+    rows, moved = run.generations, (pl.col("method") == "clean") & (pl.col("topic") == "snow")
+    other = rows.filter(method="random", topic="snow", strength=1.5)
+    changed = rows.filter(moved).with_columns(other["token_ids"], other["text"])
+    assert not changed["text"].equals(rows.filter(moved)["text"])
+    pl.concat([rows.filter(~moved), changed]).write_parquet(run.folder / "generations.parquet")
     assert not (small_sweep(tiny("llama"), tmp_path, batch_size=3, **given).folder / "replaced").exists()
 
 
