@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TextIO
+from typing import TextIO, cast
 
 from rich import box
 from rich.table import Table
@@ -32,7 +32,7 @@ class _Guarded:
 @contextmanager
 def guarded() -> Iterator[None]:
     """Everything that is printed inside it is made printable."""
-    with redirect_stdout(_Guarded(sys.stdout)):  # type: ignore[type-var]
+    with redirect_stdout(cast(TextIO, _Guarded(sys.stdout))):
         yield
 
 

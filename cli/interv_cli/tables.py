@@ -16,7 +16,7 @@ from interv.report.tables import shown
 from interv.run import Run
 from interv_cli import stdout
 
-MOST_LINES = 8
+MOST_LINES, MOST_ROUNDS = 8, 8
 
 
 def _text(value: object, style: str = "") -> Text:
@@ -42,6 +42,10 @@ def _name(results: Results, row: say.Row, series: str) -> str:
     plain = results.summary["site"].drop_nulls().n_unique() < 2 and row["layer"] == row["last_layer"]
     site = "" if plain or not row["site"] else f", {row['site']}"
     return series + site + (" [control]" if row["role"] == "control" else "")
+
+
+def _with_goal(name: str, row: say.Row) -> str:
+    return f"{name} (suppressing)" if row["goal"] == "suppress" else name
 
 
 def _leaderboard(results: Results, entries: list[say.Row]) -> Table:
@@ -98,7 +102,7 @@ def _steerability(results: Results) -> Table:
 def _side_effects(results: Results, entries: pl.DataFrame) -> Table:
     rows = [
         [
-            _name(results, row, row["series"] + (" (suppressing)" if row["goal"] == "suppress" else "")),
+            _name(results, row, _with_goal(row["series"], row)),
             say.number(row["kl"]),
             say.percent(row["accuracy"]),
         ]
@@ -108,6 +112,19 @@ def _side_effects(results: Results, entries: pl.DataFrame) -> Table:
     clean = ["clean", say.number(0), say.percent(accuracy)]
     headers = ["KL on\nunrelated texts", "accuracy on\nknown answers"]
     return _table("Side effects, at the same doses", headers, [*rows, clean])
+
+
+def _rounds(results: Results, rounds: pl.DataFrame) -> Table:
+    """Each entry's coherent success in each reply. A long conversation shows its first and last ones."""
+    numbers = rounds["round"].unique().sort().to_list()
+    if len(numbers) > MOST_ROUNDS:
+        numbers = numbers[: MOST_ROUNDS // 2] + numbers[-MOST_ROUNDS // 2 :]
+    rows = []
+    for entry in rounds.filter("headline", pl.col("topic").is_null()).partition_by(SERIES):
+        first, rates = entry.row(0, named=True), dict(entry.select("round", "success").rows())
+        name = _name(results, first, _with_goal(first["series"], first))
+        rows.append([name, *(say.percent(rates.get(number)) for number in numbers)])
+    return _table("Coherent success in each reply", [str(number + 1) for number in numbers], rows)
 
 
 def _harness(results: Results, scores: pl.DataFrame) -> Table:
@@ -126,7 +143,7 @@ def _harness(results: Results, scores: pl.DataFrame) -> Table:
         name = row["series"] + (f" for {row['topic']}" if several_topics and row["topic"] else "")
         rows.append(
             [
-                _name(results, row, name + (" (suppressing)" if row["goal"] == "suppress" else "")),
+                _name(results, row, _with_goal(name, row)),
                 figure(row["score"]) + sign,
                 interval(row["low"], row["high"]),
                 figure(row["change"], "+"),
@@ -150,6 +167,8 @@ def _as_in_report(results: Results, title: str, name: str, table: pl.DataFrame, 
 def _others(results: Results) -> Iterator[Table]:
     """The tables that only some runs have."""
     tables, subject = results.tables, say.WORDS[results.about].subject
+    if "rounds" in tables:
+        yield _rounds(results, tables["rounds"])
     if "steerability" in tables:
         yield _steerability(results)
     if (measured := results.ranking.headlines.drop_nulls("kl")).height:

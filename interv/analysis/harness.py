@@ -43,7 +43,7 @@ def harness(folders: Sequence[Path], summary: pl.DataFrame, best_conditions: pl.
         for condition in conditions:
             if score := found.get(harness_key(condition)):
                 clean = found.get(()) if condition["goal"] else None
-                rows.append(condition | score | {"topic": condition["topic"]} | _figures(score, clean))
+                rows.append(score | {name: condition[name] for name in _ABOUT} | _figures(score, clean))
     about = {name: summary.schema[name] for name in _ABOUT}
     return pl.DataFrame(rows, {"task": str, "metric": str, **about, **_FIGURES})
 

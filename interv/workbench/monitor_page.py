@@ -1,8 +1,9 @@
 """What `monitor` found, as coloured text for a terminal or a page, or as a file of rows."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,46 +40,29 @@ def directions(rows: pl.DataFrame, most_tokens: int, template: bool = False) -> 
     """Each direction's reading of the first texts, and with `template` of the tokens between their turns."""
     several = rows["text"].n_unique() > 1
     for own in rows.partition_by("direction"):
-        first, scaled = own.row(0, named=True), own["level"].count() > 0
-        measure, read = (
-            "level" if scaled else "projection",
-            pl.col("projection").filter(pl.col("position") > 0),
-        )
-        # With no scale, the colours can only compare these tokens with each other.
-        centre, spread = (0, 1) if scaled else own.select(read.mean(), read.std().alias("spread")).row(0)
+        if own["level"].count():
+            own = own.with_columns(value="level", whole="turn_level")
+            paint, scale = partial(colour), "Its negatives average 0, and its positives 1."
+        else:
+            read = pl.when(pl.col("position") > 0).then("projection")
+            own = own.with_columns(value=read, whole="turn_projection")
+            centre, spread = own.select(read.mean(), spread=read.std()).row(0)
+            paint = partial(colour, centre=centre, spread=spread)
+            scale = "It has no scale: figures are projections, and colours compare these tokens alone."
+        title = "{topic}: {method} at layer {layer}".format(**own.row(0, named=True))
         own = own.filter(pl.col("text") <= own["text"].head(most_tokens).max())
         own = own if template else own.drop_nulls("turn")
         runs = own.group_by(pl.struct("text", "turn").rle_id().alias("run"), maintain_order=True)
-        turns = []
-        for _, tokens in runs:
-            start, values = (
-                tokens.row(0, named=True),
-                tokens.select(pl.when(pl.col("position") > 0).then(measure)),
-            )
-            heading = [f"line {start['line']}" if several else None, start["role"]]
-            if start["turn"] is None:
-                heading[1] = "template"
-            shown = [
-                (token, colour(value, centre, spread), number(value))
-                for token, value in zip(tokens["token"], values.to_series(), strict=True)
-            ]
-            whole = start[f"turn_{measure}"]
-            figure = "" if whole is None else number(whole)
-            turns.append(
-                Turn(
-                    start["turn"] is None,
-                    ", ".join(filter(None, heading)),
-                    figure,
-                    colour(whole, centre, spread),
-                    shown,
-                )
-            )
-        scale = "Its negatives average 0, and its positives 1."
-        if not scaled:
-            scale = (
-                "It has no scale: figures are projections, and colours compare these tokens with each other."
-            )
-        yield Direction(f"{first['topic']}: {first['method']} at layer {first['layer']}", scale, turns)
+        yield Direction(title, scale, [_turn(tokens, paint, several) for _, tokens in runs])
+
+
+def _turn(tokens: pl.DataFrame, paint: Callable[[float | None], str], with_line: bool) -> Turn:
+    first = tokens.row(0, named=True)
+    is_template, whole = first["turn"] is None, first["whole"]
+    heading = [f"line {first['line']}" if with_line else None, "template" if is_template else first["role"]]
+    shown = [(token, paint(value), number(value)) for token, value in tokens.select("token", "value").rows()]
+    figure = "" if whole is None else number(whole)
+    return Turn(is_template, ", ".join(filter(None, heading)), figure, paint(whole), shown)
 
 
 def colour(value: float | None, centre: float | None = 0, spread: float | None = 1) -> str:

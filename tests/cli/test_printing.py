@@ -1,13 +1,17 @@
 import io
 import sys
 
+import polars as pl
 import pytest
 import typer
 from rich.table import Table
 from rich.text import Text
 
+from interv import Run
 from interv._util import progress
 from interv_cli import stdout
+from interv_cli.tables import print_run
+from tests.report import runs
 
 HOSTILE = "a\x1b[2J\x1b]0;title\x07\x9b1m\x1b[31m\rz"
 
@@ -53,3 +57,12 @@ def test_no_escape_code_comes_from_the_text_but_styles_are_kept(monkeypatch):
         stdout.console().print(table, Text("styled", "bold"))
     shown = (out.shown() + err.shown()).replace("\x1b[1mstyled\x1b[0m", "kept")
     assert shown.count("title") == 3 and "kept" in shown and shown.replace("\n", "").isprintable()
+
+
+def test_a_conversation_is_printed_reply_by_reply(capsys):
+    run = Run(runs.conversations())
+    print_run(run)
+    printed = capsys.readouterr().out.partition("Coherent success in each reply")[2]
+    rates = run.tables["rounds"].filter(pl.col("topic").is_null(), series="prompting")["success"]
+    line = next(line for line in printed.splitlines() if line.startswith("prompting"))
+    assert line.split()[1:] == [f"{rate:.0%}" for rate in rates]
