@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from interv._util import progress
 from interv.data.messages import Message
@@ -36,6 +36,7 @@ class Chat:
         self.intervention = bench.edited[0].intervention
         self._bench, self._edited, self._steps = bench, bench.edited[0], steps
         self._dose, self._turns = 1.0, count()
+        self._read: dict[Any, Any] = {}  # what the model has read of the history
 
     @property
     def dose(self) -> float:
@@ -46,10 +47,12 @@ class Chat:
     def dose(self, factor: float) -> None:
         self._edited = replace(self._edited, intervention=factor * self.intervention)
         self._dose = factor
+        self._read.clear()
 
     def say(self, text: str, watch: Callable[[Replies], None] | None = None) -> Replies:
         """Add a turn. On this machine, `watch` is given the replies so far after each token."""
         from interv.engine.evaluate import evaluate
+        from interv.tasks.generation import Generation
         from interv.tasks.streamed import Streamed
 
         if not text.strip():
@@ -63,8 +66,8 @@ class Chat:
                 watch(Replies(*texts.values()))
 
         plan, backend = self._bench.plan, self._bench.backend
-        own = {"steps": self._steps, "show": show if watch and not backend.remote else None}
-        task = Streamed(**vars(plan.task) | own)
+        fields = vars(plan.task) | {"steps": self._steps}
+        task = Generation(**fields) if backend.remote else Streamed(**fields, show=show, histories=self._read)
         for _, found in evaluate(backend, sides, [task], plan.spec.seed, lambda _, c: [(prompts[c], turn)]):
             texts.update(zip(found.conditions, found.rows["text"], strict=True))
         replies = Replies(*texts.values())

@@ -49,8 +49,10 @@ def by_hand(model, talk, change, start):
 @pytest.mark.parametrize(("positions", "start"), [("last", -1), ("all", 1)])
 def test_each_side_has_its_own_history_and_the_dose_can_change(model, tmp_path, positions, start):
     chat, talks = interv.chat(saved(model, tmp_path, positions=positions), max_new_tokens=STEPS), ([], [])
-    for text, dose in (("Hello", 1), ("Why?", 1), ("Go on", -0.5)):
-        chat.dose, seen = dose, []
+    for text, dose in (("Hello", 1), ("Why?", 1), ("So?", 1), ("Go on", -0.5), ("And?", -0.5)):
+        seen = []
+        if dose != chat.dose:
+            chat.dose = dose
         replies = chat.say(text, seen.append)
         for talk, reply, change in zip(talks, replies, (0 * V, 2 * dose * V), strict=True):
             talk.append({"role": "user", "content": text})
@@ -77,6 +79,20 @@ def test_an_interrupted_turn_is_forgotten_and_early_turns_make_room(model, tmp_p
     assert "no longer sees: 1." in capsys.readouterr().err
     turns = [("user", texts[1]), ("assistant", replies[1]), ("user", texts[2])]
     assert replies[2] == by_hand(model, [{"role": r, "content": c} for r, c in turns], 2 * V, -1)
+
+
+def test_a_turn_doesnt_read_the_earlier_ones_again(model, tmp_path):
+    module, widths = literal.load(model)[0], []
+    edit = interv.load_intervention(saved(model, tmp_path))
+    with module.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: widths.append(ids[0].shape[1])
+    ):
+        chat = interv.chat(edit, model=module, allow_transfer=True, max_new_tokens=STEPS)
+        chat.say("x" * 100)
+        assert max(widths) > 100
+        widths.clear()
+        chat.say("Why?")
+    assert max(widths) < 50
 
 
 def test_several_conditions_are_refused(model):
