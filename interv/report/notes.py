@@ -11,11 +11,11 @@ COMMON = 0.1  # a clean success rate that earns a note
 
 
 def notes(results: Results) -> list[str]:
-    info, rows, ranking = results.info, results.rows, results.ranking
+    info, rows, ranking = results.info, results.stored.generations, results.ranking
     subject, found = WORDS[results.about].subject, []
-    if (written := results.stored.generations.height) < info.planned_rows:
+    if rows.height < info.planned_rows:
         found.append(
-            f"This run is unfinished: it has {written:,} of {info.planned_rows:,} planned texts, "
+            f"This run is unfinished: it has {rows.height:,} of {info.planned_rows:,} planned texts, "
             "so its conditions may cover different prompts."
         )
     found += info.notes

@@ -90,8 +90,10 @@ def _opening(results: Results) -> dict[str, Any] | None:
     """Whose texts the page shows first: the first method's on the leaderboard, or at its best dose."""
     found = results.ranking.headlines if "leaderboard" in results.tables else results.pooled_doses
     found = found.sort(pl.col("role") != "method", maintain_order=True)
-    row = next(found.select(*ENTRY, "^dose$").iter_rows(named=True), None)
-    return row and row | {"name": say.name(row["series"], row["site"])}
+    if found.is_empty():
+        return None
+    row = found.select(*ENTRY, "^dose$").row(0, named=True)
+    return row | {"name": say.name(row["series"], row["site"])}
 
 
 def _reproduce(results: Results) -> str:

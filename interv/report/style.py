@@ -34,6 +34,7 @@ COLOURS = {
 }
 SPARE_COLOURS = ("#AA4499", "#117733", "#CC6677", "#6699CC")  # from Paul Tol's palettes
 SHAPES = ("circle", "square", "triangle-up", "cross", "triangle-down", "triangle-right", "triangle-left")
+BASELINE_SHAPES = {"prompting": "diamond", "clean": "cross"}
 INK, MUTED, GRID = "#1b1f24", "#57606a", "#e8eaed"
 FONT = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
 WIDTH, HEIGHT = 560, 320
@@ -102,7 +103,7 @@ class Legend:
 
     def shape(self, table: pl.DataFrame) -> alt.Shape:
         def shape(row: dict[str, Any]) -> str:
-            return "diamond" if row["method"] == "prompting" else SHAPES[row["variant"] % len(SHAPES)]
+            return BASELINE_SHAPES.get(row["method"], SHAPES[row["variant"] % len(SHAPES)])
 
         return alt.Shape("series:N", scale=self._scale(table, shape), title=None)
 

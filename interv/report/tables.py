@@ -20,13 +20,16 @@ def saved_names(kind: str) -> dict[str, str]:
 
 
 def _name(row: Row) -> str:
-    tags = [
-        row.get("role") == "control" and "control",
-        say.purpose(row),
-        row.get("ties_best") and "ties for best layer",
-        row.get("few"),
-    ]
-    return say.name(row["series"], row["site"]) + "".join(f" [{tag}]" for tag in tags if tag)
+    tags = []
+    if row.get("role") == "control":
+        tags.append("control")
+    if purpose := say.purpose(row):
+        tags.append(purpose)
+    if row.get("ties_best"):
+        tags.append("ties for best layer")
+    if row.get("few"):
+        tags.append(row["few"])
+    return say.name(row["series"], row["site"]) + "".join(f" [{tag}]" for tag in tags)
 
 
 def _rate(column: str) -> Cell:
@@ -105,9 +108,11 @@ def _columns(words: Words, goal: str) -> dict[str, dict[str, Cell]]:
     scored, counted = {rate: _rate("success")}, {words.rate(goal): _share("coherent_success")}
     counts = {f"{units}\nthat count": _counted}
     raw = {words.raw_rate(goal).replace(" ", "\n"): _share("raw_success")}
+    flips = {"Flipped away from\nthe matching answer": _text("flipped_away")}
+    if goal == "promote":
+        flips = {"Flipped to the\nmatching answer": _text("flipped_to")} | flips
     board = counts | {
-        **({"Flipped to the\nmatching answer": _text("flipped_to")} if goal == "promote" else {}),
-        "Flipped away\nfrom it": _text("flipped_away"),
+        **flips,
         **raw,
         "Coherence\nof successes": _number("success_coherence", ".1f"),
         "Paper's\nmeasure": _share("paper_success"),

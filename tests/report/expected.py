@@ -49,7 +49,7 @@ HEADINGS = {
     "Coherence of successes": ["success_coherence"],
     "Paper's measure": ["paper_success"],
     "Flipped to the matching answer": ["flipped_to"],
-    "Flipped away from it": ["flipped_away"],
+    "Flipped away from the matching answer": ["flipped_away"],
     "Successes that open with the topic": ["first_word"],
     "Mean score": ["score"],
     "KL": ["kl"],
@@ -90,6 +90,7 @@ def _clean(run):
 def _ranked(run):
     """The leaderboard for all topics and for each, with the clean model's rows and the flips."""
     table = pl.concat([run.tables["leaderboard"], run.tables["topics"]], how="diagonal_relaxed")
+    suppressing = pl.col("goal") == "suppress"
     clean = (
         _clean(run)
         .group_by(*ENTRY, "role", *topic)
@@ -97,8 +98,8 @@ def _ranked(run):
             pl.col("score", "accuracy").mean(),
             success=pl.col("coherent_success").mean(),
             raw_success=pl.col("achieved").mean(),
-            counted=pl.col("coherent_success").sum(),
-            texts=pl.len(),
+            counted=pl.when(suppressing.first()).then(0),
+            texts=pl.when(suppressing.first()).then(pl.len()),
             headline=True,
         )
         for topic in ([], ["topic"])
@@ -114,6 +115,7 @@ def _ranked(run):
     table = table.join(
         pl.concat(flips, how="diagonal"), on=[*ENTRY, "topic"], nulls_equal=True, maintain_order="left"
     )
+    table = table.with_columns(first_word=pl.when(~suppressing).then("first_word"))
     return pl.concat([table, *clean], how="diagonal_relaxed")
 
 

@@ -44,8 +44,8 @@ def paired(found, table):
 def assert_written(cell, values):
     """The cell's numbers are these values, to the decimals that it shows."""
     numbers = re.findall(r"-?[\d.]+", cell.replace("−", "-"))
-    assert len(numbers) in (0, 1, len(values))
-    for number, value in zip(numbers, values, strict=False):
+    assert len(numbers) == len(values), cell
+    for number, value in zip(numbers, values, strict=True):
         margin = 1 if "<" in cell or ">" in cell else 0.501 / 10 ** len(number.partition(".")[2])
         assert float(number) == pytest.approx(100 * value if "%" in cell else value, abs=margin), cell
 

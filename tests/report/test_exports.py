@@ -90,6 +90,8 @@ def test_png_and_pdf_are_at_a_papers_width(width, points):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
 def test_latex_tables_compile_and_the_leaderboard_fits_a_page(tmp_path):
     made = {"plain": stored(), "choices": runs.choices(), "hostile": hostile(tmp_path)}
+    (tmp_path / "run").mkdir()
+    made["benchmarks"] = runs.with_harness(runs.conversations(tmp_path / "run"))
     files = [path for name, run in made.items() for path in Run(run).export(tmp_path / name, ["tex"])]
     board = tmp_path / "plain/leaderboard.tex"
     measure = rf"\setbox0\hbox{{\input{{{board}}}}}\typeout{{width \the\wd0}}"

@@ -143,6 +143,26 @@ def test_any_part_of_a_run_gives_a_report_that_says_it_is_unfinished(tmp_path, c
     assert not re.search(r"\b(nan|None)\b", shown)
 
 
+@pytest.mark.parametrize("change", ["no judge", "one prompt", "only clean", "later replies unjudged"])
+def test_a_conversation_that_is_short_of_something_gives_a_report_that_names_the_first_reply(
+    tmp_path, change
+):
+    whole = runs.conversations(tmp_path)
+    rows = {
+        "no judge": whole.generations.with_columns(coherence=pl.lit(None, float)),
+        "one prompt": whole.generations.filter(prompt="Prompt 1 begins"),
+        "only clean": whole.generations.filter(method="clean"),
+        "later replies unjudged": whole.generations.with_columns(
+            coherence=pl.when(round=0).then("coherence")
+        ),
+    }[change]
+    run = Run(replace(whole, generations=rows))
+    shown = re.sub(r"<script.*", "", run.report().read_text(), flags=re.DOTALL)
+    assert not re.search(r"\b(nan|None)\b(?! of them)", shown)
+    assert ("the first of 3 replies" in shown) == (change != "only clean")
+    assert ("192 of 288 generations have no coherence" in shown) == (change == "later replies unjudged")
+
+
 def test_a_run_that_is_not_scored_yet_gives_a_report_that_says_so(tmp_path, capsys):
     whole = stored(everything(), tmp_path, prompts=4)
     run = Run(replace(whole, generations=whole.generations.with_columns(success=pl.lit(None, pl.Boolean))))

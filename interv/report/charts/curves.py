@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from interv.analysis.conditions import PAPER
 from interv.report.charts.canvas import BAND, Canvas, Drawn
 from interv.report.style import INK, finish, layered
 
@@ -21,19 +20,17 @@ def _band(canvas: Canvas) -> list[alt.Chart]:
 
 
 def _front(canvas: Canvas) -> alt.Chart:
-    """The Pareto front of the points on show, so it is worked out in the chart, after the page's menus."""
+    """Each schedule's Pareto front. It is of the points on show, so the chart itself works it out."""
     order: list[Any] = [alt.SortField("success", "descending"), alt.SortField("coherence", "descending")]
     return (
         alt.Chart()
-        .transform_filter(
-            f"datum.role !== 'control' && datum.schedule === '{PAPER}' && isValid(datum.coherence)"
-        )
-        .transform_joinaggregate(most="max(n)")
+        .transform_filter("datum.role !== 'control' && isValid(datum.coherence)")
+        .transform_joinaggregate(most="max(n)", groupby=["schedule"])
         .transform_filter("datum.n === datum.most")
-        .transform_window(top="max(coherence)", sort=order, frame=[None, 0])
+        .transform_window(top="max(coherence)", sort=order, frame=[None, 0], groupby=["schedule"])
         .transform_filter("datum.coherence >= datum.top")
         .mark_line(color=INK, opacity=0.14, strokeWidth=9, strokeCap="round", strokeJoin="round", aria=False)
-        .encode(x=canvas.axis(alt.X, "success"), y=canvas.axis(alt.Y, "coherence"))
+        .encode(x=canvas.axis(alt.X, "success"), y=canvas.axis(alt.Y, "coherence"), detail="schedule:N")
     )
 
 

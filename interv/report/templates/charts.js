@@ -85,7 +85,8 @@ class Figure {
     const spec = this.spec();
     const { selection, data } = this.part;
     const allTopics = this.heeds.includes("topic") && !selection.topic && data.topics;
-    spec.title.subtitle = [spec.title.subtitle, joined(allTopics, this.scope)].flat().filter(Boolean);
+    const [model, ...key] = [spec.title.subtitle].flat();
+    spec.title.subtitle = [model, joined(allTopics, this.scope), ...key].filter(Boolean);
     if (this.isHeatMap) fitHeatMap(spec, SAVED_WIDTH);
     return this.embed(make("div", ""), spec);
   }

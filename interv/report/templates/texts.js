@@ -19,7 +19,7 @@ function textCell(run, heading, source, { text, success, coherence, score, count
   const { noun, text_has, unit } = run.words;
   const facts = [heading];
   if (counts === null) facts.push(success === null ? "not scored" : success ? `${text_has} the ${noun}` : `no ${noun}`);
-  if (score != null && unit === "text") facts.push(`score ${score.toFixed(3)}`);
+  if (score != null && unit === "text") facts.push(`score ${score}`);
   if (coherence !== null) facts.push(`coherence ${coherence.toFixed(2)}`);
   const verdict = counts !== null && make("span", counts ? "verdict counts" : "verdict", counts ? "✓ counts" : `✗ ${why}`);
   const prefix = source.template && (source.placement ? `${PLACES[source.placement] ?? ""}${source.template} ` : source.template.split("{topic}").join(source.topic));
