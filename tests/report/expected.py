@@ -74,9 +74,11 @@ SAME_AS = {
     "Suppression within the KL budget": "Coherent success",
     "Items": "Texts",
 }
+ANSWERS = {"choices": None, "choices_1": "(A)", "choices_2": "(B)"}
 _ONE_LAYER = pl.col("layer") == pl.col("last_layer")
 
 
+@cache
 def _clean(run):
     """For promotion, the clean texts of its topics. For suppression, those of its own that have the topic."""
     rows = run.results.rows
@@ -119,6 +121,7 @@ def _ranked(run):
     return pl.concat([table, *clean], how="diagonal_relaxed")
 
 
+@cache
 def tables(run):
     """The run's tables, where `success` is always the raw rate, and `best` marks the rows shown first."""
     found = dict(run.tables)
@@ -177,8 +180,7 @@ def chart(name, every, menus):
     if plain == "spans":
         table = table.drop("best").drop_nulls("layer").filter((~_ONE_LAYER).any().over("series"))
     if source == "choices":
-        answer = {"choices": None, "choices_1": "(A)", "choices_2": "(B)"}[name]
-        table = table.drop_nulls("goal").filter(pl.col("answer").eq_missing(answer))
+        table = table.drop_nulls("goal").filter(pl.col("answer").eq_missing(ANSWERS[name]))
         table = table.with_columns(pl.col("value").fill_null(0))
     if x == "kl" and "choices" in every:  # the budget is drawn, so the rate isn't held to it
         y = "success" if source == "curves" else "removed"
@@ -186,6 +188,16 @@ def chart(name, every, menus):
         table = table.drop_nulls("layer").filter(schedule="always")
     drawn = [axis for axis in (x, y) if axis]
     return selected(table, **menus).drop_nulls(drawn), x, y
+
+
+def clean_level(run, name, measure, topic):
+    """Where a chart's dotted line for the clean model must stand."""
+    texts = _clean(run).filter(goal="suppress" if name.startswith("suppression") else "promote")
+    if topic:
+        texts = texts.filter(topic=topic)
+    if ANSWERS.get(name):
+        texts = texts.filter(pl.col("target").str.contains(ANSWERS[name], literal=True))
+    return texts["score" if measure == "probability" else measure].mean()
 
 
 def table(name, every, menus):

@@ -31,10 +31,13 @@
 
   const charts = Object.fromEntries(all(part, "[data-chart]").map((figure) => [figure.dataset.chart, points(figure)]));
   const tables = Object.fromEntries(all(part, "[data-table]").map((table) => [table.dataset.table, all(table, "tbody tr").map(line)]));
+  const rules = (figure) => all(figure, ".role-mark.mark-rule line").map((line) => line.__data__.datum);
+  const cleanLines = (figure) => rules(figure).filter((row) => !row.series && "topic" in row);
+  const levels = Object.fromEntries(all(part, "[data-chart]").map((figure) => [figure.dataset.chart, cleanLines(figure)]));
   // A change of address is slow, so the points of one dose are clicked one after another.
   const dose = ({ row }) => [row.goal, row.series, row.site, row.topic, row.dose].join();
   const items = [...Object.values(charts), ...Object.values(tables)].flat().sort((a, b) => dose(a).localeCompare(dose(b)));
   for (const item of items) Object.assign(item, { opens: opened(item.target), target: null });
   if (!panel().hidden) panel().querySelector(".close").click();
-  return JSON.stringify({ charts, tables });
+  return JSON.stringify({ charts, levels, tables });
 }

@@ -110,6 +110,13 @@ def assert_page(page, run, menus):
     for name, points in seen["charts"].items():
         table, x, y = expected.chart(name, every, menus)
         assert_drawn(paired(points, table), x, y)
+        if (
+            points
+            and y in ("coherence", "perplexity", "accuracy", "probability")
+            and x not in ("layer", "round")
+        ):
+            [line] = seen["levels"][name]
+            assert line[y] == pytest.approx(expected.clean_level(run, name, y, menus.get("topic")), rel=1e-4)
         for point in points:
             if name != "similarity":
                 assert_texts(run, point, menus.get("topic"))

@@ -110,7 +110,7 @@ function render() {
 // Opens the texts behind a row, a cell or a point. `nearby` are the other points at that spot.
 function choose(row, opener, nearby = []) {
   go({ ...("place" in row ? inRun(row.place) : CLOSED), ...textsOf(row) });
-  current.explorer.openedFrom(opener, nearby);
+  if (current.selection.open) current.explorer.openedFrom(opener, nearby);
 }
 
 tabs.forEach((tab, run) => (tab.onclick = () => go(inRun(run))));
