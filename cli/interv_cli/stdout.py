@@ -18,6 +18,7 @@ class _Guarded:
     def __init__(self, stream: TextIO) -> None:
         self.stream, self.encoding = stream, stream.encoding or "utf-8"
         self.flush, self.fileno = stream.flush, stream.fileno
+        self.errors = "replace"  # without it, `input` wouldn't use readline
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):  # libraries try bytes to tell which kind of stream it is

@@ -44,7 +44,8 @@ class Hooks:
         steps: int,
         prompt_length: int | Sequence[int] | None = None,
     ) -> None:
-        self.module, self.layout, self.prompt_length = module, dict(checkpoint.layout), prompt_length
+        self.module, self.prompt_length = module, prompt_length
+        self.layout: dict[str, Any] = dict(checkpoint.layout)
         self.edits, batch = pack_edits(checkpoint, [edits])
         self.batch = batch | {"steps": steps, "width": checkpoint.width}
         self.state: State = {}
@@ -126,7 +127,8 @@ class Hooks:
             return output
 
     def _begin_pass(self, given: dict[str, Any]) -> None:
-        ids, cache, mask = (given.get(name) for name in ("input_ids", "past_key_values", "attention_mask"))
+        ids, cache = given.get("input_ids"), given.get("past_key_values")
+        mask: Any = given.get("attention_mask")
         rows, width = (given["inputs_embeds"] if ids is None else ids).shape[:2]
         cached = 0 if cache is None else int(cache.get_seq_length())
         plain_mask = isinstance(mask, Tensor) and mask.dim() == 2

@@ -66,7 +66,7 @@ class Chat:
                 watch(Replies(*texts.values()))
 
         plan, backend = self._bench.plan, self._bench.backend
-        fields = vars(plan.task) | {"steps": self._steps}
+        fields: dict[str, Any] = vars(plan.task) | {"steps": self._steps}
         task = Generation(**fields) if backend.remote else Streamed(**fields, show=show, histories=self._read)
         for _, found in evaluate(backend, sides, [task], plan.spec.seed, lambda _, c: [(prompts[c], turn)]):
             texts.update(zip(found.conditions, found.rows["text"], strict=True))

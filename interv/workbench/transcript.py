@@ -42,7 +42,7 @@ def transcript(encoder: Encoder, text: Text) -> Transcript:
             "conversation as the model would meet it, or as one plain text with --no-chat."
         )
     contents = [turn.content.strip() if trims_replies(checkpoint) else turn.content for turn in turns]
-    sample = encode(checkpoint, opening, **settings | {"thinking": False})
+    sample = encode(checkpoint, opening, bos=settings["bos"], system=settings["system"])
     around = re.split(_GAP.format(r"\d+"), whole)
     return _tokenised(encoder, around, contents, [turn.role for turn in turns], sample, before)
 

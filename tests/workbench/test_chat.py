@@ -6,6 +6,7 @@ import select
 import sys
 import time
 
+import psutil
 import pytest
 import torch
 
@@ -151,6 +152,7 @@ def test_a_real_terminal(model, tmp_path):
     first = terminal.type("Hello\n", "escape for snow.*> $")
     assert first.count("clean") > 1  # it was drawn while it grew
     assert "0.5 times" in terminal.type("/dose 0.5\n", PROMPT)
+    assert "0.5 times" in terminal.type("\x1b[A\n", PROMPT)  # the up arrow
     assert "a number" in terminal.type("/dose lots\n", PROMPT)
     terminal.type("Again\n", "0.5 × escape")
     assert "Stopped" in terminal.type("\x03", PROMPT)
@@ -166,7 +168,9 @@ def test_a_real_terminal(model, tmp_path):
 
     terminal = Terminal("-i", saved(model, tmp_path / "edit"))
     terminal.type("", "Ctrl-D.*> $")
-    while not select.select([terminal.keys], [], [], 1)[0]:  # readline misses one that comes too soon
-        os.write(terminal.keys, b"\x03")
-    terminal.type("", "\n")
+    # Python misses a Ctrl-C that comes between its prompt and its first read, so a key goes first.
+    terminal.type("z", "z")
+    while psutil.Process(terminal.process).status() != psutil.STATUS_SLEEPING:
+        time.sleep(0.1)
+    terminal.type("\x03", "\n")
     assert terminal.status() == 130 and "Traceback" not in terminal.shown
