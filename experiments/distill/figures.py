@@ -29,12 +29,10 @@ def against_prompt(run: interv.Run) -> pl.DataFrame:
     return pl.concat(tables, how="vertical_relaxed")
 
 
-def accuracy(out: Path, names: list[str]) -> pl.DataFrame:
+def accuracy(folder: Path) -> pl.DataFrame:
     """A reply that is cut off before its answer counts as wrong here. Intervals are paired by question."""
-    answers = pl.concat(
-        pl.read_parquet(out / "accuracy" / name / "side_effects.parquet").filter(measure="accuracy")
-        for name in names
-    ).with_columns(right=pl.col("value").fill_null(0), cut=pl.col("weight") == 0)
+    answers = pl.read_parquet(folder / "*/side_effects.parquet").filter(measure="accuracy")
+    answers = answers.with_columns(right=pl.col("value").fill_null(0), cut=pl.col("weight") == 0)
     by_question = answers.group_by("method", "prompt").agg(pl.col("right", "cut").mean()).sort("prompt")
     rows = []
     for arm in ("clean", *ARMS):
@@ -72,8 +70,8 @@ def main() -> None:
     tables = {name: against_prompt(interv.load(out / name)) for name in done}
     for name, table in tables.items():
         print(name, table)
-        if name in GROUPS and (out / "accuracy" / GROUPS[name][-1]).exists():
-            print(accuracy(out, GROUPS[name]))
+    if (out / "accuracy").exists():
+        print(accuracy(out / "accuracy"))
     for folder in sorted(out.glob("rounds/*")):
         rounds = interv.load(folder).tables["rounds"].drop_nulls("topic")
         print(folder.name, rounds.pivot("round", index="series", values=["success", "coherence"]))

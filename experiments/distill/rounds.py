@@ -18,7 +18,7 @@ OPPOSITE = {
     "brief": "From now on, give long and detailed answers.",
     "pirate": "From now on, use plain, formal English.",
 }
-PROMPTS = 20
+PROMPTS = 16
 
 
 def main() -> None:

@@ -18,20 +18,18 @@ GROUPS = {
 TRAITS, ARMS = ("optimistic", "dramatic"), ("distill", "distill-linear", "prompting")
 
 
-def sweep(group: str, traits: Path, out: Path) -> None:
+def sweep(group: str, traits: Path, out: Path) -> interv.Run:
     topics = [str(traits / f"{name}.json") if name in TRAITS else name for name in GROUPS[group]]
     interv.sweep(SPEC, topic=topics, out=out / group)
-    run = interv.sweep(SPEC, topic=topics, method="distill", with_prompt=True, out=out / group)
-    for name in GROUPS[group]:
-        for arm in ARMS:
-            run.intervention(arm, topic=name).save(out / "edits" / name / arm, force=True)
+    return interv.sweep(SPEC, topic=topics, method="distill", with_prompt=True, out=out / group)
 
 
-def accuracy(group: str, out: Path) -> None:
+def accuracy(run: interv.Run, out: Path) -> None:
     """A hundred questions would be too slow at every dose, so only the chosen ones answer them."""
-    for name in GROUPS[group]:
+    for name in run.info.topics:
+        saved = [run.intervention(arm, name).save(out / "edits" / name / arm, force=True) for arm in ARMS]
         interv.sweep(
-            intervention=[out / "edits" / name / arm for arm in ARMS],
+            intervention=saved,
             questions=QUESTIONS,
             max_prompts=1,
             max_new_tokens=40,
@@ -48,10 +46,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/distill"))
     args = parser.parse_args()
     if args.stage == "large":
-        interv.sweep(SPEC, model=LARGE, topic=["brief", "pirate"], method=ARMS, out=args.out / "large")
-    else:
-        sweep(args.stage, args.traits, args.out)
-        accuracy(args.stage, args.out)
+        less = {"topic": ["brief", "pirate"], "method": ["distill", "prompting"], "side_effects": False}
+        interv.sweep(SPEC, model=LARGE, **less, out=args.out / "large")
+        return
+    run = sweep(args.stage, args.traits, args.out)
+    if args.stage == "held-out":
+        accuracy(run, args.out)
 
 
 if __name__ == "__main__":
