@@ -37,7 +37,7 @@ class Ranking:
     def __init__(self, rows: pl.DataFrame, budget: float = BUDGET, first: "Ranking | None" = None) -> None:
         cell = ["topic", "turn", "inviting"]
         chosen = selection.as_chosen(rows, first.chosen) if first else selection.choose(rows)
-        self.chosen = chosen.with_columns(
+        self.chosen: pl.DataFrame = chosen.with_columns(
             cell=pl.struct(cell).rank("dense") - 1,
             headline=_HELD_OUT | ~_HELD_OUT.any().over(SERIES),
         )

@@ -46,7 +46,8 @@ class Conversation(Generation):
                 f"{rounds} replies and the follow-ups take {steps:,} tokens, and the model's context holds "
                 f"{checkpoint.context:,}. Give fewer or shorter --follow-up turns, or lower --max-new-tokens."
             )
-        return cls(**vars(first) | {"steps": steps, "rounds": rounds}, first=first, follow_ups=(*follow_ups,))
+        fields: dict[str, Any] = vars(first) | {"steps": steps, "rounds": rounds}
+        return cls(**fields, first=first, follow_ups=tuple(follow_ups))
 
     def request(self, rows: Sequence[Row]) -> Request:
         asked = [(row.prompt, row.conditions[0].asks) for row in rows]
