@@ -16,6 +16,7 @@ class Layout(TypedDict):
     """Plain data that travels with a trace.
 
     From the last block's output x, the logits are softcap · tanh(scale · head(gain · norm(x)) / softcap).
+    A job on NDIF adds two more entries, which `backends.ndif.job` describes.
     """
 
     blocks: str
