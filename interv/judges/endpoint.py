@@ -169,7 +169,7 @@ def _with_true_status(response: httpx.Response) -> httpx.Response:
         reply = response.raise_for_status().json()
         if error := reply.get("error") or reply["choices"][0].get("error"):
             code = error.get("code") if isinstance(error, dict) else None
-            response.status_code = code if code in range(400, 600) else 502
+            response.status_code = code if isinstance(code, int) and 400 <= code < 600 else 502
     return response
 
 

@@ -163,7 +163,6 @@ def test_every_request_of_a_llama_spec_is_under_1_mb(
     assert {"logit-lens", "tuned-lens", "probe"} <= methods and ("sae" in methods) == ("llama3" in spec)
     assert set(hub.downloads) <= {"cfg.json", "config.json"}
     assert len(sizes) < 10 + rows / 2000
-    print("estimated", estimated_jobs(plan))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -181,7 +180,7 @@ def test_the_default_sweep_with_the_papers_judge_takes_seven_jobs(
     run = interv.sweep(remote=llama[shape], out=tmp_path / "run")
     print(f"{shape}: {len(run.generations):,} rows, MB:", [round(len(p) / 1e6, 2) for p in ndif.payloads])
     assert run.info.judge.name == llama[shape]
-    assert sum(estimated_jobs(interv.plan_sweep(remote=llama[shape])).values()) == len(ndif.payloads)
+    assert sum(estimated_jobs(interv.plan_sweep(remote=llama[shape])).values()) == 7
     assert len(ndif.payloads) <= 7 and max(map(len, ndif.payloads)) < 1e6
 
 

@@ -65,7 +65,8 @@ def run_job(
 
     device = with_activation(model, layout, prepare)
     kept: dict[str, Any] = {}  # what one trace fetched or computed, for those after it
-    results, on_device = [], {}
+    on_device: dict[int, Any] = {}
+    results = []
     for trace, args in work:
         args = resolve(model, _with_layout(args, added), kept)
         args, on_device = _on_device(args, device, on_device)
