@@ -88,9 +88,9 @@ def test_the_control_experiment_scores_on_prompts_that_it_didnt_choose_on(tiny, 
     assert capsys.readouterr().out.count("| ramp |") == 2
 
 
-@pytest.mark.parametrize("name", ["distill", "distill-llama3-8b"])
-def test_a_spec_of_the_distilling_study_plans_each_of_its_arms(tiny, name):
-    spec = make_spec(EXPERIMENTS / f"{name}.toml").model_copy(update={"remote": None, "layer": []})
-    plan = interv.plan_sweep(spec, model=tiny("llama"), max_new_tokens=4, side_effects=False)
-    assert len(plan.inputs.sampled) == 6 and len(plan.scored_prompts) == 64 and not plan.skipped
+@pytest.mark.parametrize("name, behaviours", [("study", 4), ("llama3-8b", 6)])
+def test_a_spec_of_the_distilling_study_plans_each_of_its_arms(tiny, name, behaviours):
+    spec = make_spec(EXPERIMENTS / f"distill/{name}.toml").model_copy(update={"remote": None, "layer": []})
+    plan = interv.plan_sweep(spec, model=tiny("llama"), max_new_tokens=4)
+    assert len(plan.inputs.sampled) == behaviours and len(plan.scored_prompts) == 64 and not plan.skipped
     assert {condition.method for condition in plan.conditions} == {"clean", *spec.method}

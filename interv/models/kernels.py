@@ -76,7 +76,7 @@ def accelerate_training(module: nn.Module) -> None:
     from transformers.pytorch_utils import Conv1D
 
     for child in module.modules():
-        if "forward" in vars(child) or type(child) not in (nn.Linear, Conv1D):
+        if "forward" in vars(child) or not (type(child) is nn.Linear or isinstance(child, Conv1D)):
             continue
         weight = child.weight.detach() if type(child) is nn.Linear else child.weight.detach().T
         if weight.device.type == "cpu" and weight.dtype == torch.float32 and _suits_onednn(weight.dtype):

@@ -12,8 +12,8 @@ from interv.interventions.condition import Condition
 from interv.models.tokens import reply_texts
 from interv.tasks.base import Outcome, Request, Row
 from interv.tasks.generation import Generation
-from interv.traces.converse import _copier, _read
 from interv.traces.generate import decide, generate
+from interv.traces.history import remember
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,12 +31,9 @@ class Streamed(Generation):
     def _generate(
         self, rows: Sequence[Row], model: Any, layout: Any, batch: Any, edits: Any, new_cache: Any = None
     ) -> dict[str, Tensor]:
-        key, history = tuple(row.conditions[0].edits for row in rows), None
-        # A gate reads the whole prompt before it edits any of it, and a user's trace may do anything.
-        if new_cache and not any(edit["gate"] or edit["functions"]["trace"] for edit in edits):
-            earlier = self.histories.pop(key, None)  # so that Ctrl-C can't leave half of one
-            history = _read(model, layout, batch, edits, [row.ids[:-1] for row in rows], earlier, new_cache)
-            new_cache = _copier(history[1], new_cache)
+        key = tuple(row.conditions[0].edits for row in rows)
+        earlier = self.histories.pop(key, None)  # so that Ctrl-C can't leave half of one
+        history, new_cache = remember(model, layout, batch, edits, earlier, new_cache)
         found = generate(model, layout, batch, edits, new_cache, force=partial(self._decide, rows))
         self.histories[key] = history
         return found
