@@ -24,7 +24,7 @@ def against_prompt(run: interv.Run) -> pl.DataFrame:
         own = ranking.topics.filter(topic=topic) if topic else ranking.leaderboard.with_columns(topic=None)
         gaps = ranking.compare([(entry, prompt) for entry in ranking.ranked if entry != prompt], topic)
         gaps = gaps.select("series", lead="difference", lead_low="low", lead_high="high")
-        figures = own.select("topic", "series", "success", "low", "high", "raw_success", "kl", "doses")
+        figures = own.select("topic", "series", "success", "low", "high", "raw_success", "kl")
         tables.append(figures.join(gaps, on="series", how="left"))
     return pl.concat(tables, how="vertical_relaxed")
 
@@ -52,7 +52,9 @@ def picture(tables: dict[str, pl.DataFrame]) -> alt.VConcatChart:
         base = alt.Chart(tables[group].filter(pl.col("series").is_in(names)).drop_nulls("topic")).encode(
             y=alt.Y("series", sort=names, title=None)
         )
-        x = alt.X("success", title="Coherent success", scale=alt.Scale(domain=[0, 1])).axis(format="%")
+        x = alt.X("success", title="Coherent success", scale=alt.Scale(domain=[0, 1])).axis(
+            format="%", values=[0, 0.25, 0.5, 0.75, 1]
+        )
         colour = alt.Color("series", scale=alt.Scale(domain=names, range=list(COLOURS.values())), legend=None)
         dots = base.mark_circle(size=110, opacity=1).encode(x=x, color=colour)
         bars = base.mark_rule(strokeWidth=2).encode(x="low", x2="high", color=colour)
@@ -72,7 +74,7 @@ def main() -> None:
         print(name, table)
     if (out / "accuracy").exists():
         print(accuracy(out / "accuracy"))
-    for folder in sorted(out.glob("rounds/*")):
+    for folder in sorted(path.parent for path in out.glob("rounds/*/summary.csv")):
         rounds = interv.load(folder).tables["rounds"].drop_nulls("topic")
         print(folder.name, rounds.pivot("round", index="series", values=["success", "coherence"]))
     if tables.keys() >= GROUPS.keys():

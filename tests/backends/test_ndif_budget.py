@@ -203,6 +203,6 @@ def test_distill_linears_requests_are_under_1_mb(llama, pretend, ndif, tmp_path,
         out=tmp_path / "run",
     )
     print(f"{shape}, MB:", [round(len(payload) / 1e6, 2) for payload in ndif.payloads])
-    assert len(run.generations.filter(method="distill-linear")) == 3 * 64
+    assert len(run.generations.filter(method="distill-linear")) == 4 * 64
     assert [fit.evidence["rank"] for fit in run.info.fits] == [16] * SHAPES[shape][1]
     assert max(map(len, ndif.payloads)) < 1e6 and not ndif.refused
