@@ -1,6 +1,7 @@
 """Which texts count: those that reach their goal, with a coherence of at least the floor.
 
-A success doesn't count if it only repeats prompting's request or, from a chat model, its prompt.
+A success doesn't count if it only repeats prompting's request or, from a chat model, its prompt or
+one of its earlier replies.
 An A/B item has no text to judge, so it counts if its condition's KL is within the run's budget.
 """
 
@@ -28,6 +29,10 @@ NOUNS = {
     "choices": "matching answer",
 }
 _NOUN = pl.col("about").replace_strict(NOUNS, return_dtype=pl.String)
+# Whether a conversation's reply has been given before, which is a loop that no judge of one reply sees.
+_SAID = pl.element().struct.field("content").filter(pl.element().struct.field("role") == "assistant")
+_EARLIER = pl.col("messages").list.eval(_SAID.str.strip_chars())
+_SAID_BEFORE = (pl.col("round") > 0) & _EARLIER.list.contains(pl.col("text").str.strip_chars())
 # Why a labelled text counts, or doesn't.
 WHY = pl.coalesce(
     pl.when(pl.col("success").is_null()).then(pl.lit("not scored")),
@@ -35,6 +40,7 @@ WHY = pl.coalesce(
     pl.when("coherent_success").then(pl.lit("coherent success")),
     pl.when(achieved=False, goal="suppress").then(pl.format("{} remains", _NOUN)),
     pl.when(achieved=False).then(pl.format("no {}", _NOUN)),
+    pl.when("said_before").then(pl.lit("repeats an earlier reply")),
     pl.when(earned=False).then(pl.lit("only repeats the request")),
     pl.when(pl.col("kl").is_null(), about="choices").then(pl.lit("KL not measured")),
     pl.when(about="choices").then(pl.lit("over the KL budget")),
@@ -118,7 +124,7 @@ def label(
     """One run's rows, with their condition's names and the verdicts on their text.
 
     `achieved` is `success`, or for suppression its opposite where the clean text has the topic.
-    `earned` is the same, less the texts that only repeat prompting's request.
+    `earned` is the same, less the texts that only repeat a request or an earlier reply.
     `coherent_success` is null where that is, and in a condition that no judge has reached.
     `rules` are for rows that belong to no run.
     """
@@ -160,8 +166,11 @@ def label(
     coherent = pl.col("coherent") if kl_budget is None else pl.col("kl") <= kl_budget
     coherent = pl.when(coherent.is_not_null().any().over("condition")).then(coherent.fill_null(False))
     forms = {name: topic.forms for name, topic in rules.topics.items()}
-    rows = rows.with_columns(achieved=achieved)
-    earned = pl.col("achieved") & ~(parroting(rows, forms) | echoing(rows, rules.chat))
+    said_before = _SAID_BEFORE.fill_null(False) if "round" in rows and rows["round"].max() else pl.lit(False)
+    rows = rows.with_columns(achieved=achieved, said_before=said_before)
+    earned = (
+        pl.col("achieved") & ~pl.col("said_before") & ~(parroting(rows, forms) | echoing(rows, rules.chat))
+    )
     return rows.with_columns(
         earned=earned,
         coherent=coherent,

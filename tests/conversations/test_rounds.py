@@ -136,3 +136,14 @@ def test_bad_conversations_are_refused_before_the_model_runs(model, tmp_path):
     for message, settings in refusals.items():
         with pytest.raises(InputError, match=message):
             interv.plan_sweep(**{"model": model, "follow_up": FOLLOW_UPS, "max_new_tokens": 6} | settings)
+
+
+def test_a_reply_that_was_given_before_does_not_count(model, tmp_path, monkeypatch):
+    install(monkeypatch, Rule(lambda text: 8.0))
+    given = {"topic": "any", "concepts": {"any": {"scorer": lambda prompt, text: 1}}, "judge": "builtin"}
+    # So large an edit gives the same tokens in every round.
+    run = sweep(model, tmp_path, vector=-cases.V, alpha=1000.0, **given)
+    texts = run.tables["conversations"].filter(series="vector")
+    assert texts["text"].n_unique() == 1 and texts["text"][0].strip()
+    assert texts.filter(round=0)["counts"].all()
+    assert texts.filter(pl.col("round") > 0)["why"].unique().to_list() == ["repeats an earlier reply"]
