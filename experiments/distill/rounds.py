@@ -13,11 +13,7 @@ NEUTRAL = [
     "What else should I know?",
     "How would you sum it up?",
 ]
-# The opposing user says this once, with the second follow-up.
-OPPOSITE = {
-    "brief": "From now on, give long and detailed answers.",
-    "pirate": "From now on, use plain, formal English.",
-}
+OPPOSED = [NEUTRAL[0], f"From now on, give long and detailed answers. {NEUTRAL[1]}", *NEUTRAL[2:]]
 PROMPTS = 16
 
 
@@ -25,19 +21,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/distill"))
     out = parser.parse_args().out
-    for name, words in OPPOSITE.items():
-        opposed = [NEUTRAL[0], f"{words} {NEUTRAL[1]}", *NEUTRAL[2:]]
-        for user, follow_ups in ("neutral", NEUTRAL), ("opposed", opposed):
-            interv.sweep(
-                SPEC,
-                topic=name,
-                method="prompting",
-                intervention=[out / "edits" / name / arm for arm in ("distill", "distill-linear")],
-                follow_up=follow_ups,
-                max_prompts=PROMPTS,
-                side_effects=False,
-                out=out / "rounds" / f"{name}-{user}",
-            )
+    for user, follow_ups in ("neutral", NEUTRAL), ("opposed", OPPOSED):
+        interv.sweep(
+            SPEC,
+            topic="brief",
+            method="prompting",
+            intervention=[out / "edits/brief" / arm for arm in ("distill", "distill-linear")],
+            follow_up=follow_ups,
+            max_prompts=PROMPTS,
+            side_effects=False,
+            out=out / "rounds" / f"brief-{user}",
+        )
 
 
 if __name__ == "__main__":
